@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.harness import recipes
+from tests.harness import actions, recipes
 from tests.harness.backends import Stores
 from tests.harness.gleaner import HEADS_ONLY, LEASED, NO_GRACE, OFTEN, Exit, Gleaner
 from tests.harness.oracle import Oracle
 from tests.harness.proxy import Proxy, deletes_blobs, s3_error
-from tests.harness.recipes import DEV, LEDGER
+from tests.harness.recipes import DEV, LEDGER, MAIN
 from tests.harness.staging import RecordedBuild
 from tests.harness.store import Store
 
@@ -136,6 +136,25 @@ def test_a_purge_first_puts_back_what_a_head_lacks(
     gleaner.collect(store, *HEADS_ONLY, *NO_GRACE)
 
     assert not Oracle(store).missing()
+
+
+def test_a_forks_head_is_put_back_though_its_source_has_the_same_root(
+    gleaner: Gleaner, stores: Stores
+):
+    """As a delete leaves it that lands just after a rebase has written the root again."""
+    store = stores.copy_of(recipes.short_chain)
+    store.run(actions.fork, MAIN, "dev")
+    gleaner.collect(store, *HEADS_ONLY, *NO_GRACE)
+    home = next(key for key in store.objects.sizes() if key.endswith("/gate.json"))
+    head = Oracle(store).head(DEV)
+    assert head != Oracle(store).head(MAIN), "the fork should have a copy of its own"
+    copy = home.replace("gate.json", f"aside/{head}")
+    store.objects.write(copy, store.objects.take([head])[head])
+
+    gleaner.collect(store, *HEADS_ONLY, *NO_GRACE)
+
+    assert head in store.keys
+    assert DEV in store.read_back()
 
 
 @pytest.mark.backends("s3")

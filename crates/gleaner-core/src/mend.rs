@@ -30,6 +30,12 @@ impl Collector {
         for key in wanted {
             mended |= aside.put_back(key, observer).await?;
         }
+        // Nothing looks missing while a source has the same root, and the copy would be purged.
+        let borrowed = plan.versions.iter().flat_map(|judged| &judged.version.stands_in_for);
+        let is_copied = |key: &&Key| plan.set_aside.iter().any(|copy| copy.original == **key);
+        for key in borrowed.filter(is_copied).collect::<Vec<_>>() {
+            mended |= self.still_lacks(key).await? && aside.put_back(key, observer).await?;
+        }
         Ok(mended)
     }
 
@@ -40,8 +46,6 @@ impl Collector {
             Naming::Content => other.name() == key.name(),
             Naming::Unique => other == key,
         };
-        // A plan that stalled may have read a head that has since been succeeded and released. Put
-        // back from that release's journal, it would be visible without its objects.
         if !self.still_lacks(key).await? {
             return Ok(false);
         }
@@ -58,11 +62,13 @@ impl Collector {
         Ok(mended)
     }
 
+    /// A plan that stalled may have read a head that has since been succeeded and released. Put
+    /// back, it would be visible without its objects.
     async fn still_lacks(&self, key: &Key) -> Result<bool> {
         let versions = async { self.view(&self.gate.read().await?).await?.versions().await };
         match versions.await {
             Err(Error::Missing { key: lacking, .. }) => Ok(lacking == *key),
-            read => read.map(|_| false),
+            read => Ok(read?.iter().any(|version| version.stands_in_for.contains(key))),
         }
     }
 }

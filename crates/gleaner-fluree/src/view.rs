@@ -209,16 +209,17 @@ impl FlureeView {
     /// A head that is not in its branch's own folder is read from a source's.
     fn protect_borrowed_head(&self, branch: &str, head: Cid, all: &mut [Version]) -> Result<()> {
         let id = head.to_string();
+        let key =
+            layout::folder(&self.folder.join(branch), Kind::Root).join(layout::file_name(head));
         for lender in self.lineage(branch).0 {
             if let Some(found) = all.iter_mut().find(|v| v.id.branch == lender && v.id.id == id) {
                 if lender != branch {
                     found.protection = Some(format!("it is the head of branch {branch}"));
+                    found.stands_in_for.push(key);
                 }
                 return Ok(());
             }
         }
-        let key =
-            layout::folder(&self.folder.join(branch), Kind::Root).join(layout::file_name(head));
         Err(Error::Missing { key, needed_by: format!("branch {branch}, whose head it is,") })
     }
 
@@ -252,7 +253,7 @@ impl View for FlureeView {
     }
 
     /// Not a source's root of the same CID: a fork has a copy of its own. One that has not shows
-    /// up in `versions`, as a missing head.
+    /// up in `versions`, as a missing or a borrowed head.
     async fn refers_to(&self, version: &VersionId) -> Result<bool> {
         let is_its_head =
             |b: &Branch| b.name == version.branch && b.head.as_ref() == Some(&version.id);

@@ -2,7 +2,7 @@
 
 use std::{fmt, num::NonZeroUsize, time::Duration};
 
-use gleaner_store::{Object, Timestamp};
+use gleaner_store::{Key, Object, Timestamp};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -78,6 +78,8 @@ pub struct Version {
     pub protection: Option<String>,
     /// Further histories that it is part of. It stays while any of them keeps it.
     pub places: Vec<Place>,
+    /// Heads of other branches that are absent at these keys, and are read from here instead.
+    pub stands_in_for: Vec<Key>,
 }
 
 /// A version's place in a history: that of an Iceberg branch which passes through the snapshot,
@@ -94,7 +96,8 @@ pub struct Place {
 
 impl Version {
     pub fn new(id: VersionId, files: Vec<Object>, standing: Standing, rank: usize) -> Self {
-        Self { id, files, standing, rank, protection: None, places: Vec::new() }
+        let (protection, places, stands_in_for) = Default::default();
+        Self { id, files, standing, rank, protection, places, stands_in_for }
     }
 
     /// Something that keeps what it names and is no step in a history, such as a table's metadata.

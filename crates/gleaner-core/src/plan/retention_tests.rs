@@ -61,14 +61,9 @@ prop_compose! {
         pinned in prop::bool::weighted(0.1),
     ) -> Case {
         let stamp = Stamp { size: 1, modified: at(written), tag: "".into() };
-        let version = Version {
-            id: VersionId { branch: "main".into(), id: "v".into() },
-            files: vec![Object::new(Key::root().join("v"), stamp)],
-            standing,
-            rank,
-            protection: tagged.then(|| "a tag".into()),
-            places: Vec::new(),
-        };
+        let files = vec![Object::new(Key::root().join("v"), stamp)];
+        let version = Version::new(VersionId::new("main", "v"), files, standing, rank);
+        let version = Version { protection: tagged.then(|| "a tag".into()), ..version };
         Case { policy, version, pinned }
     }
 }

@@ -130,6 +130,11 @@ impl<'a> Review<'a> {
         let retention =
             Retention { policy: &plan.policy, now, branches, leases, sightings: &plan.sightings };
         let mut unmarked = view.versions().await?;
+        let mut borrowed_heads = unmarked.iter().flat_map(|version| &version.stands_in_for);
+        if borrowed_heads.any(|key| self.set_aside.contains(key)) {
+            // Planning puts it back.
+            return Err(Interrupt::Replan);
+        }
         let is_doomed = |version: &Version| {
             self.doomed.get(&version.id) == Some(&&version.files[..])
                 && retention.judge(version).verdict == Verdict::Goes
