@@ -75,6 +75,9 @@ SABOTAGE = {
         "(now + TIME_TO_ARRIVE).min(lapses_at - TIME_TO_SETTLE)",
         "now + Duration::from_secs(60)",
     ),
+    "dating a delete by its safety copy": Edit(
+        "sweep.rs", "until < permit.deadline()", "until < Timestamp::EPOCH"
+    ),
     "waiting out an unanswered delete": Edit("sweep.rs", "self.lock.unanswered(permit);", ""),
 }
 

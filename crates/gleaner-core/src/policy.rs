@@ -2,12 +2,15 @@
 
 use std::{fmt, num::NonZeroUsize, str::FromStr, time::Duration};
 
+use gleaner_store::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{Defaults, Error, Limits, OwnLimits, Result, duration};
 
 const HOUR: Duration = Duration::from_secs(3_600);
+/// For a slice, from when its safety copies are begun.
+const LEAST_TIME_TO_DELETE: Duration = Duration::from_secs(60);
 
 /// What gleaner may assume about whoever writes the store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -151,6 +154,22 @@ impl Policy {
     /// How long after its last sign a writer that takes no lease may still be at work.
     pub(crate) fn longest_doubt(&self) -> Duration {
         self.orphan_age.max(self.writer_grace)
+    }
+
+    /// A writer that revives an object as it is deleted has all of its grace still before it. So
+    /// the copy has to outlast that by as long as the delete may follow the copying.
+    pub(crate) fn copies_stay_for(&self) -> Duration {
+        let grace = self.writer_grace;
+        match self.writers == Writers::Unknown && !grace.is_zero() {
+            true => self.orphan_age.max(grace.saturating_add(grace.max(LEAST_TIME_TO_DELETE))),
+            false => self.orphan_age,
+        }
+    }
+
+    /// Until when an object may be deleted on the strength of a safety copy from `made`.
+    pub(crate) fn copy_covers_until(&self, made: Timestamp) -> Option<Timestamp> {
+        let grace = self.writer_grace;
+        (!grace.is_zero()).then(|| made + self.copies_stay_for().saturating_sub(grace))
     }
 }
 

@@ -4,10 +4,10 @@
 //! safety level, and keeps the window from closing while a delete could still land.
 
 use futures::{StreamExt, future::join_all, stream};
-use gleaner_store::{Deletion, ErrorKind, Fate, Guard, Key, Object};
+use gleaner_store::{Deletion, ErrorKind, Fate, Guard, Key, Object, Timestamp};
 
 use crate::{
-    READS_AT_ONCE, Result, Safety, Store, VersionId, View,
+    Error, READS_AT_ONCE, Result, Safety, Store, VersionId, View,
     gate::{PassLock, Permit},
 };
 
@@ -20,6 +20,8 @@ pub(crate) struct Sweep<'a> {
     pub(crate) safety: Safety,
     /// Scratch space for guarded deletes. `None` on a full volume.
     pub(crate) aside: Option<Key>,
+    /// After this, the slice's safety copies could be purged before a writer has published.
+    pub(crate) covered_until: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +55,12 @@ impl Sweep<'_> {
         let doomed: Vec<_> = doomed.map(|(object, _)| object.clone()).collect();
 
         let permit = self.lock.permit().await?;
+        if prey != Prey::Copies && self.covered_until.is_some_and(|until| until < permit.deadline())
+        {
+            let reason = "the safety copies are too old to cover further deletes; the next pass \
+                          makes new ones. If this repeats, raise --orphan-age";
+            return Err(Error::Busy(reason.into()));
+        }
         self.store.pace.spend(doomed.len());
         let batches = doomed.chunks(self.store.pace.batch_size());
         let fates = join_all(batches.map(|batch| self.send(prey, batch, &permit))).await.concat();

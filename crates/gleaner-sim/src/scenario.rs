@@ -3,8 +3,9 @@ use std::{num::NonZeroUsize, time::Duration};
 use gleaner_core::{Settings, Writers};
 use gleaner_store::memory::Versioning;
 
-/// The longest write. The writers here keep within it, by a margin for the clocks.
 pub(crate) const WRITER_GRACE: Duration = Duration::from_secs(60);
+/// Within the grace, by a margin for the clocks.
+pub(crate) const LONGEST_WRITE: Duration = WRITER_GRACE.saturating_sub(Duration::from_secs(5));
 const ORPHAN_AGE: Duration = Duration::from_secs(70);
 
 /// What a seed fixes before its run begins.

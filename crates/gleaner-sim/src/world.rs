@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use gleaner_core::{Lease, fingerprint};
+use gleaner_core::{Lease, Writers, fingerprint};
 use gleaner_store::{Clock, Key, Timestamp, memory::Memory};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::Notify, time::timeout};
@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Run, Scenario,
     database::{Database, LEDGER, Placed, key},
+    scenario::LONGEST_WRITE,
 };
 
 /// How far a process's reading of the store's clock can be from it.
@@ -32,6 +33,8 @@ pub(crate) struct World {
     database: Mutex<Database>,
     /// By lease id.
     claims: Mutex<BTreeMap<String, (Claim, Timestamp)>>,
+    /// When a collector last deleted each key.
+    deleted: Mutex<BTreeMap<Key, Timestamp>>,
     chronicle: Mutex<Chronicle>,
     /// What a collector has just judged, or is about to delete.
     bait: Mutex<Vec<Key>>,
@@ -77,6 +80,7 @@ impl World {
             narrate,
             database: Mutex::default(),
             claims: Mutex::default(),
+            deleted: Mutex::default(),
             bait: Mutex::default(),
             baited: Notify::new(),
             chronicle: Mutex::new(Chronicle {
@@ -245,7 +249,21 @@ impl World {
         {
             self.violate(format!("{key} was hidden within min-age"));
         }
+        self.check_purge(key);
         self.check();
+    }
+
+    /// No collector can tell whether a delete hit a revived object until that write has ended.
+    fn check_purge(&self, purged: &Key) {
+        let (now, mut deleted) = (self.store.now(), self.deleted.lock());
+        let original = purged.below(&self.home.join("aside")).map(key);
+        if self.scenario.writers == Writers::Unknown
+            && let Some(at) = original.and_then(|original| deleted.get(&original))
+            && now < *at + LONGEST_WRITE
+        {
+            self.violate(format!("{purged} was purged while a write could still need it"));
+        }
+        deleted.insert(purged.clone(), now);
     }
 
     /// Something that should have gone or come back by the end, if there is any.

@@ -11,14 +11,13 @@ use crate::{
     client,
     database::{Blob, Branch, LEDGER, MAIN, Placed, Root, TAG, index_record, key},
     link::Link,
-    scenario::WRITER_GRACE,
+    scenario::{LONGEST_WRITE, WRITER_GRACE},
     world::{Claim, World},
 };
 
 const FORKS: [&str; 2] = ["dev", "fix"];
 const WRITES: usize = 4;
 const BLOBS_OF_A_KIND: u8 = 7;
-const LONGEST_WRITE: Duration = WRITER_GRACE.saturating_sub(Duration::from_secs(5));
 
 #[derive(Clone, Copy, Debug)]
 enum Deed {

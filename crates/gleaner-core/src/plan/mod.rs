@@ -204,17 +204,10 @@ impl Plan {
 
     /// On disk nothing is set aside on purpose, and a pass puts back what may matter before this.
     pub(crate) fn judge_copy(&self, set_aside: &SetAside) -> Verdict {
-        let (made, age) = (set_aside.copy.stamp.modified, self.copies_stay_for());
+        let (made, age) = (set_aside.copy.stamp.modified, self.policy.copies_stay_for());
         Verdict::after([
             Wait::after(Reason::SafetyCopy, made, age, self.now).filter(|_| !self.is_local)
         ])
-    }
-
-    pub(crate) fn copies_stay_for(&self) -> std::time::Duration {
-        match self.policy.writers {
-            Writers::Unknown => self.policy.longest_doubt(),
-            Writers::Leased | Writers::Stopped => self.policy.orphan_age,
-        }
     }
 }
 

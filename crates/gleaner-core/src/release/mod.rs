@@ -92,7 +92,8 @@ impl<'a> Release<'a> {
         report: &'a mut Report,
     ) -> Self {
         let aside = Some(Aside::of(collector).folder);
-        let sweep = Sweep { store: &collector.store, lock, safety: plan.safety, aside };
+        let (store, safety) = (&collector.store, plan.safety);
+        let sweep = Sweep { store, lock, safety, aside, covered_until: None };
         let review = Review::new(collector, plan, &options.observer);
         Self {
             collector,
@@ -188,6 +189,9 @@ impl<'a> Release<'a> {
         let ((), state) = futures::try_join!(gate.refuse_if_halted(), gate.read())?;
         if let Some(hold) = state.hold_refusal() {
             return Err(hold.into());
+        }
+        if self.plan.safety == Safety::Recoverable {
+            self.sweep.covered_until = self.plan.policy.copy_covers_until(self.collector.now());
         }
         let preparing = async {
             let mut saved = slice.save_versions(&*self.plan.view, self.collector.backend()).await?;
@@ -388,8 +392,8 @@ impl<'a> Release<'a> {
         self.report.reclaimed += gone;
         self.options.observer.tell(Event::Reclaimed(gone));
         if self.plan.safety == Safety::Recoverable {
-            let now = self.collector.now();
-            let wait = Wait::after(Reason::SafetyCopy, now, self.plan.copies_stay_for(), now);
+            let (now, age) = (self.collector.now(), self.plan.policy.copies_stay_for());
+            let wait = Wait::after(Reason::SafetyCopy, now, age, now);
             self.report.add_waiting(Reason::SafetyCopy, wait.map_or(Some(now), |w| w.until), gone);
         }
     }
