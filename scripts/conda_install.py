@@ -1,6 +1,7 @@
 """Install conda-forge packages into a folder, with no conda: `conda_install.py PREFIX SPEC...`"""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -20,3 +21,5 @@ async def install(prefix: Path, specs: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(Path(sys.argv[1]), sys.argv[2:]))
+    # rattler's threads can abort an interpreter that is shutting down.
+    os._exit(0)
