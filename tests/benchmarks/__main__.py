@@ -31,8 +31,8 @@ SIMULATED = ("objects", "windows")
 
 def main() -> None:
     confine_this_process()
-    with Minio() as minio:
-        known = races(minio)
+    with Minio(in_memory=False) as minio, Minio(in_memory=True) as minio_in_memory:
+        known = races(minio, minio_in_memory)
         rows, settings = _parse_arguments([*known, *SCALE])
         if results := [Referee(known[row], settings).hold() for row in rows if row in known]:
             print(scoreboard(results), flush=True)

@@ -13,7 +13,7 @@ _EXPIRY_ONLY = ("--no-orphans",)
 """Java leaves orphans to another job."""
 
 
-def races(minio: Minio) -> dict[str, Race]:
+def races(minio: Minio, minio_in_memory: Minio) -> dict[str, Race]:
     fluree = FlureeBuilds(300)
 
     def leased(speedup: float) -> Entrant:
@@ -55,6 +55,12 @@ def races(minio: Minio) -> dict[str, Race]:
             LanceVersions(500),
             minio.plain,
             [Entrant(UNKNOWN, speedup=1.2, most_delete_requests=15)],
+        ),
+        "lance-minio-memory": Race(
+            "Lance, 500 versions, MinIO in memory at 20 ms",
+            LanceVersions(500),
+            minio_in_memory.plain,
+            [Entrant(UNKNOWN)],
         ),
         "iceberg": Race(
             "Iceberg, 300 snapshots, on disk",

@@ -1,6 +1,7 @@
 """Where a race is run. Each venue makes fresh copies of a workload's store."""
 
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
@@ -17,7 +18,7 @@ from tests.harness.aws import s3_client
 from tests.harness.backends import unique_name
 from tests.harness.http import url_of
 from tests.harness.objects import Bucket
-from tests.harness.programs import cached_install
+from tests.harness.programs import cache_folder, cached_install
 from tests.harness.servers import Servers
 from tests.harness.tables import filled, image_of
 
@@ -59,6 +60,10 @@ def imitating(imitation: ImitatedBucket, round_trip: float) -> Iterator[Copy]:
 class Minio(Servers):
     """Copies are made in MinIO's own folder, which is many times quicker than uploading each."""
 
+    def __init__(self, *, in_memory: bool) -> None:
+        super().__init__()
+        self._in_memory = in_memory
+
     def plain(self, workload: Workload) -> AbstractContextManager[Copy]:
         return self._copy(workload, "plain")
 
@@ -77,7 +82,7 @@ class Minio(Servers):
         uploaded = cached_install(f"bench-{workload.name}-minio-{kind}", upload)
         traffic: Traffic = []
         with self._bucket(kind) as bucket, serving(lambda: DelayingProxy(self.s3, traffic)) as far:
-            copy_tree(uploaded / PREFIX, self._drive / bucket.name / PREFIX)
+            lay_out(uploaded / PREFIX, self._drive / bucket.name / PREFIX)
             near = bucket_store(bucket, url_of(self.s3))
             yield Copy(near, bucket_store(bucket, url_of(far)), traffic)
 
@@ -94,7 +99,10 @@ class Minio(Servers):
 
     @cached_property
     def _drive(self) -> Path:
-        return Path(super()._scratch())
+        if self._in_memory:
+            return Path(super()._scratch())
+        # Not among temporary files, which may be in memory too.
+        return Path(self.enter_context(tempfile.TemporaryDirectory(dir=cache_folder())))
 
     def _scratch(self) -> str:
         return str(self._drive)

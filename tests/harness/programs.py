@@ -49,10 +49,13 @@ def path_with_node() -> str:
     return f"{find_program('node').parent}{os.pathsep}{os.environ['PATH']}"
 
 
-def cached_install(package: str, install: Callable[[str, Path], None]) -> Path:
+def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gleaner")
-    cache = Path(os.environ.get("GLEANER_TEST_CACHE") or default)
-    prefix = cache / package.replace(" ==", "-").replace("@", "-")
+    return Path(os.environ.get("GLEANER_TEST_CACHE") or default)
+
+
+def cached_install(package: str, install: Callable[[str, Path], None]) -> Path:
+    prefix = cache_folder() / package.replace(" ==", "-").replace("@", "-")
     prefix.mkdir(parents=True, exist_ok=True)
     with (prefix / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
