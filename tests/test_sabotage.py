@@ -57,7 +57,8 @@ SABOTAGE = {
                 && plan.holder(at).is_none()))
             .cloned().collect();
         self.backend().delete(gleaner_store::Deletion { objects: &objects, durable: false,
-            guard: gleaner_store::Guard::Off, deadline: self.now() + PATIENCE }).await;
+            in_order: false, guard: gleaner_store::Guard::Off,
+            deadline: self.now() + PATIENCE }).await;
         journal.remove(&self.shelf).await?;""",
     ),
     "checking pins against the slice": Edit(

@@ -7,7 +7,7 @@ use futures::{StreamExt, future::join_all, stream};
 use gleaner_store::{Deletion, ErrorKind, Fate, Guard, Key, Object, Timestamp};
 
 use crate::{
-    Error, READS_AT_ONCE, Result, Safety, Store, VersionId, View,
+    Error, Hiding, READS_AT_ONCE, Result, Safety, Store, VersionId, View,
     gate::{PassLock, Permit},
 };
 
@@ -18,6 +18,7 @@ pub(crate) struct Sweep<'a> {
     pub(crate) store: &'a Store,
     pub(crate) lock: &'a PassLock<'a>,
     pub(crate) safety: Safety,
+    pub(crate) hiding: Hiding,
     /// Scratch space for guarded deletes. `None` on a full volume.
     pub(crate) aside: Option<Key>,
     /// After this, the slice's safety copies could be purged before a writer has published.
@@ -87,6 +88,7 @@ impl Sweep<'_> {
             guard: if guarded { guard } else { Guard::Off },
             deadline: permit.deadline(),
             durable: prey == Prey::VersionFiles,
+            in_order: prey == Prey::VersionFiles && self.hiding == Hiding::FilesInOrder,
         };
         #[expect(clippy::disallowed_methods, reason = "this is the one place that deletes")]
         let fates = self.store.backend.delete(deletion).await;

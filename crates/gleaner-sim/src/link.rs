@@ -129,7 +129,8 @@ async fn land(world: &World, objects: &[Object], deadline: Timestamp) -> Vec<Fat
     for object in objects {
         let written = world.store.get(&object.key).map(|blob| blob.stamp.modified);
         let objects = std::slice::from_ref(object);
-        let one = Deletion { objects, guard: Guard::Off, deadline, durable: false };
+        let one =
+            Deletion { objects, guard: Guard::Off, deadline, durable: false, in_order: false };
         #[expect(clippy::disallowed_methods, reason = "this passes on a delete of the sweep's")]
         let fate = match world.fault("throttled", 2.0) {
             true => Fate::Failed(StoreError::new(ErrorKind::Throttled, &object.key, "slow down")),

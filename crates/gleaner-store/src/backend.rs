@@ -55,9 +55,10 @@ pub struct Deletion<'a> {
     pub guard: Guard<'a>,
     /// No delete may take effect after this.
     pub deadline: Timestamp,
-    /// The deletes must survive a power cut before the call returns. On disk they are also made in
-    /// order, and those of one folder stop at the first that fails.
+    /// The deletes must survive a power cut before the call returns.
     pub durable: bool,
+    /// On disk they are made one by one, and those of one folder stop at the first that fails.
+    pub in_order: bool,
 }
 
 /// Whether to spare an object that was written again after its stamp. Anything but `Off` is only

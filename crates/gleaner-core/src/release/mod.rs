@@ -92,8 +92,8 @@ impl<'a> Release<'a> {
         report: &'a mut Report,
     ) -> Self {
         let aside = Some(Aside::of(collector).folder);
-        let (store, safety) = (&collector.store, plan.safety);
-        let sweep = Sweep { store, lock, safety, aside, covered_until: None };
+        let (store, safety, hiding) = (&collector.store, plan.safety, plan.traits.hiding);
+        let sweep = Sweep { store, lock, safety, hiding, aside, covered_until: None };
         let review = Review::new(collector, plan, &options.observer);
         Self {
             collector,

@@ -15,20 +15,15 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{
     StreamExt,
-    future::{join_all, ready},
+    future::ready,
     stream::{self, BoxStream},
 };
 
 use self::tree::{Replace, Tree};
 use crate::{
-    Backend, Blob, Clock, Deletion, ErrorKind, Fate, FileLock, Guard, Key, Listing, Meter, Object,
+    Backend, Blob, Clock, Deletion, ErrorKind, Fate, FileLock, Key, Listing, Meter, Object,
     Operation, Result, Stamp, StoreError, SystemClock, Timestamp,
 };
-
-/// Unlinks wait on the file system's journal more than on a core, so a few run side by side.
-const UNLINK_THREADS: usize = 16;
-/// Fewer files than this are not worth a thread.
-const LEAST_SHARE: usize = 16;
 
 /// Both the [`Backend`] and the [`Records`](crate::Records) of a directory.
 #[derive(Clone)]
@@ -141,23 +136,12 @@ impl Backend for Disk {
     }
 
     async fn delete(&self, deletion: Deletion<'_>) -> Vec<Fate> {
-        // A durable deletion hides versions, which go strictly in order.
-        let threads = if deletion.durable { 1 } else { UNLINK_THREADS };
-        let share = deletion.objects.len().div_ceil(threads).max(LEAST_SHARE);
-        let shares = deletion.objects.chunks(share).map(|objects| async move {
-            let Deletion { guard, deadline, durable, .. } = deletion;
-            let (owned, guarded) = (objects.to_vec(), guard != Guard::Off);
-            let through =
-                if let Guard::Through(folder) = guard { Some(folder.clone()) } else { None };
-            self.off_thread(move |tree| {
-                let otherwise = if guarded { Guard::InPlace } else { Guard::Off };
-                let guard = through.as_ref().map_or(otherwise, Guard::Through);
-                unlink::run(tree, Deletion { objects: &owned, guard, deadline, durable })
-            })
-            .await
-            .unwrap_or_else(|error| vec![Fate::Failed(error); objects.len()])
-        });
-        let fates = join_all(shares).await.concat();
+        let together =
+            |a: &Object, b: &Object| !deletion.durable || a.key.folder() == b.key.folder();
+        let mut fates = Vec::new();
+        for objects in deletion.objects.chunk_by(together).collect::<Vec<_>>() {
+            fates.extend(self.unlink(Deletion { objects, ..deletion }).await);
+        }
         let failure = fates.iter().find_map(|fate| match fate {
             Fate::Failed(error) => Some(error.kind),
             _ => None,

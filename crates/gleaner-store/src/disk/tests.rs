@@ -29,7 +29,7 @@ async fn store_with(keys: &[&str]) -> (TempDir, Disk, Vec<Object>) {
 
 fn plainly<'a>(disk: &Disk, objects: &'a [Object]) -> Deletion<'a> {
     let deadline = disk.now() + Duration::from_secs(600);
-    Deletion { objects, guard: Guard::Off, deadline, durable: false }
+    Deletion { objects, guard: Guard::Off, deadline, durable: false, in_order: false }
 }
 
 fn rewrite(disk: &Disk, key: &Key) {

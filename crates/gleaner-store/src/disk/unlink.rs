@@ -2,17 +2,60 @@
 
 use std::os::fd::OwnedFd;
 
+use futures::future::join_all;
 use rustix::{
     fs::{self, AtFlags},
     io::Errno,
 };
 
-use super::tree::{Tree, failure, rename_new, stamp, stat_in};
+use super::{
+    Disk,
+    tree::{Tree, failure, rename_new, stamp, stat_in},
+};
 use crate::{
     Clock, Deletion, ErrorKind, Fate, Guard, Key, Object, Result, StoreError, SystemClock,
 };
 
-pub(super) fn run(tree: &Tree, deletion: Deletion<'_>) -> Vec<Fate> {
+/// Unlinks wait on the device more than on a core, so many run side by side.
+const THREADS: usize = 16;
+/// Fewer files than this are not worth a thread.
+const LEAST_SHARE: usize = 16;
+
+impl Disk {
+    /// A durable deletion must lie in one folder, which is flushed once at the end.
+    pub(super) async fn unlink(&self, deletion: Deletion<'_>) -> Vec<Fate> {
+        let Deletion { objects, durable, in_order, .. } = deletion;
+        let share = objects.len().div_ceil(if in_order { 1 } else { THREADS }).max(LEAST_SHARE);
+        let shares = objects.chunks(share).map(|objects| Deletion { objects, ..deletion });
+        let fates = join_all(shares.map(|share| self.unlink_on_one_thread(share))).await.concat();
+        if let Some(first) = objects.first().filter(|_| durable).map(|first| first.key.clone())
+            && let Err(error) = self.off_thread(move |tree| flush(tree, &first)).await.flatten()
+        {
+            return vec![Fate::Failed(error); objects.len()];
+        }
+        fates
+    }
+
+    async fn unlink_on_one_thread(&self, deletion: Deletion<'_>) -> Vec<Fate> {
+        let Deletion { objects, guard, deadline, durable, in_order } = deletion;
+        let (owned, guarded) = (objects.to_vec(), guard != Guard::Off);
+        let through = if let Guard::Through(folder) = guard { Some(folder.clone()) } else { None };
+        self.off_thread(move |tree| {
+            let otherwise = if guarded { Guard::InPlace } else { Guard::Off };
+            let guard = through.as_ref().map_or(otherwise, Guard::Through);
+            run(tree, Deletion { objects: &owned, guard, deadline, durable, in_order })
+        })
+        .await
+        .unwrap_or_else(|error| vec![Fate::Failed(error); objects.len()])
+    }
+}
+
+fn flush(tree: &Tree, deleted: &Key) -> Result<()> {
+    let Some(folder) = tree.folder(deleted.folder())? else { return Ok(()) };
+    fs::fsync(folder).map_err(failure(deleted))
+}
+
+fn run(tree: &Tree, deletion: Deletion<'_>) -> Vec<Fate> {
     let neighbours = deletion.objects.chunk_by(|a, b| a.key.folder() == b.key.folder());
     let fates = neighbours.flat_map(|objects| {
         in_one_folder(tree, Deletion { objects, ..deletion })
@@ -49,14 +92,10 @@ fn in_one_folder(tree: &Tree, deletion: Deletion<'_>) -> Result<Vec<Fate>> {
             }
             None => in_place(),
         };
-        stopped_by = fate.as_ref().err().filter(|_| deletion.durable).cloned();
+        stopped_by = fate.as_ref().err().filter(|_| deletion.in_order).cloned();
         fate.unwrap_or_else(Fate::Failed)
     });
-    let fates = fates.collect();
-    if deletion.durable {
-        fs::fsync(&folder).map_err(failure(first))?;
-    }
-    Ok(fates)
+    Ok(fates.collect())
 }
 
 fn unlink(folder: &OwnedFd, name: &str, key: &Key) -> Result<Fate> {
