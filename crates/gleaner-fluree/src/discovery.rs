@@ -14,6 +14,7 @@ use crate::{
 
 /// Bounds the search for data that has no record, in a place that may hold anything.
 const MOST_FOLDERS_SEARCHED: usize = 128;
+const LOG: &str = ".fluree-wal";
 
 #[derive(Default)]
 pub(crate) struct Discovery(Mutex<Found>);
@@ -25,6 +26,18 @@ struct Found {
     searched: Option<(BTreeSet<String>, Vec<String>)>,
 }
 
+/// Without one in some folder, [`is_present`] would find nothing.
+pub(crate) fn has_a_sign(folder: &Key, listing: &Listing) -> bool {
+    let is_top = *folder == Key::root();
+    let mut names = listing.folders.iter().chain(&listing.links).map(Key::name);
+    names.any(|name| name == layout::SHARED || (is_top && (is_nameservice(name) || name == LOG)))
+}
+
+/// Of this layout, or of a later one.
+fn is_nameservice(name: &str) -> bool {
+    name.starts_with("ns@")
+}
+
 /// Data with no records at all is a wrong setting, and not a store full of damaged ledgers.
 pub(crate) async fn is_present(
     backend: &dyn Backend,
@@ -33,14 +46,14 @@ pub(crate) async fn is_present(
     let top = backend.list_folder(&Key::root()).await?;
     let names = || top.folders.iter().chain(&top.links).map(Key::name);
     let has_records = match nameservice.table() {
-        None => names().any(|name| name.starts_with("ns@")),
+        None => names().any(is_nameservice),
         Some(_) => !nameservice.ledgers().await?.is_empty(),
     };
     if has_records {
         return Ok(true);
     }
     let Some(ledger) = unrecorded_ledgers(backend, &top, &BTreeSet::new()).await?.pop() else {
-        return Ok(names().any(|name| name == ".fluree-wal"));
+        return Ok(names().any(|name| name == LOG));
     };
     if nameservice.exact_branch_names(&ledger).await?.is_some_and(|names| !names.is_empty()) {
         return Ok(true);
@@ -66,8 +79,7 @@ impl Discovery {
         let root = Key::root();
         let top = async { Ok(backend.list_folder(&root).await?) };
         let (top, mut ledgers) = futures::try_join!(top, nameservice.ledgers())?;
-        let is_later =
-            |key: &&Key| key.name().starts_with("ns@") && key.name() != nameservice::FOLDER;
+        let is_later = |key: &&Key| is_nameservice(key.name()) && key.name() != nameservice::FOLDER;
         self.0.lock().later_nameservice =
             top.folders.iter().chain(&top.links).find(is_later).cloned();
 

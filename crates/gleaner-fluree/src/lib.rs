@@ -20,7 +20,7 @@ use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use gleaner_core::{Defaults, Discovered, Error, Format, Ledger, Result};
-use gleaner_store::{Backend, Key};
+use gleaner_store::{Backend, Key, Listing};
 
 pub use self::decode::envelope::Keys;
 use self::{
@@ -79,6 +79,10 @@ impl Format for Fluree {
 
     async fn is_present(&self) -> Result<bool> {
         discovery::is_present(&*self.0.blobs.backend, &*self.0.nameservice).await
+    }
+
+    async fn claims(&self, folder: &Key, listing: &Listing) -> Result<bool> {
+        Ok(discovery::has_a_sign(folder, listing))
     }
 
     async fn discover(&self) -> Result<Vec<Discovered>> {

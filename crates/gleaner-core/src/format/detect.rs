@@ -45,11 +45,10 @@ impl Detect {
     }
 
     async fn search(&self) -> Result<Vec<Arc<dyn Format>>> {
-        if self.sole.is_present().await? {
-            return Ok(vec![self.sole.clone()]);
-        }
+        const SOLE: usize = 0;
+        let formats: &Vec<_> = &[&self.sole].into_iter().chain(&self.tables).cloned().collect();
         let claimant = |folder: Key, listing| async move {
-            for (at, format) in self.tables.iter().enumerate() {
+            for (at, format) in formats.iter().enumerate() {
                 if format.claims(&folder, &listing).await? {
                     return Ok(Some(at));
                 }
@@ -58,7 +57,10 @@ impl Detect {
         };
         let claims = walk(&*self.backend, |_| None, claimant).await?;
         let has_claimed = |at: &usize| claims.iter().any(|(_, claimant)| claimant == at);
-        Ok((0..self.tables.len()).filter(has_claimed).map(|at| self.tables[at].clone()).collect())
+        if has_claimed(&SOLE) && self.sole.is_present().await? {
+            return Ok(vec![self.sole.clone()]);
+        }
+        Ok((SOLE + 1..formats.len()).filter(has_claimed).map(|at| formats[at].clone()).collect())
     }
 
     fn only(&self) -> Option<&Arc<dyn Format>> {

@@ -33,7 +33,8 @@ pub trait Format: Send + Sync {
     /// Whether there is a store of this format here at all.
     async fn is_present(&self) -> Result<bool>;
 
-    /// For a format whose ledgers are folders: whether this one, with this in it, is such a ledger.
+    /// Whether this folder, with this in it, is a ledger of this format; or, for a format that has a
+    /// whole store to itself, a sign of one.
     async fn claims(&self, _folder: &Key, _listing: &Listing) -> Result<bool> {
         Ok(false)
     }
