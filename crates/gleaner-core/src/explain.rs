@@ -87,7 +87,7 @@ impl Explanation {
 impl Collector {
     /// `None` if the key is nothing to this ledger.
     pub async fn explain(&self, key: &Key, options: &PassOptions) -> Result<Option<Explanation>> {
-        let plan = self.read_only_plan(options).await?;
+        let plan = self.read_only_plan(self.policy, options, &mut self.new_report()).await?;
         let found = match self.in_plan(&plan, key) {
             Some(found) => Some(found),
             None => in_audit_log(&self.audit_log().await?, key),

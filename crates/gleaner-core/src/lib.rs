@@ -18,6 +18,7 @@ mod error;
 mod explain;
 mod format;
 mod gate;
+mod head_start;
 mod ids;
 mod mend;
 mod pass;

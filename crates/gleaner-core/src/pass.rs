@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashSet,
-    convert::Infallible,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -17,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     AuditLine, Collector, Error, Event, Observer, Outcome, Policy, Report, Result,
     gate::PassLock,
+    head_start::Planning,
     plan::Plan,
     release::{Interrupt, Release},
     verify::{check_contents, check_findings},
@@ -57,7 +57,7 @@ impl Collector {
     /// What would go and what waits. Writes nothing and takes no lock.
     pub async fn plan(&self, options: &PassOptions) -> Report {
         let mut report = self.new_report();
-        let planned = self.settled_plan(self.policy, options, Mending::Off, &mut report).await;
+        let planned = self.read_only_plan(self.policy, options, &mut report).await;
         self.finish(report, planned.and_then(|plan| plan.check_whole()))
     }
 
@@ -67,7 +67,7 @@ impl Collector {
         let verified = async {
             let mut policy = self.policy;
             policy.allow_missing = false;
-            let plan = self.settled_plan(policy, options, Mending::Off, &mut report).await?;
+            let plan = self.read_only_plan(policy, options, &mut report).await?;
             report.outcome = Outcome::Clean;
             plan.check_whole()?;
             check_findings(&plan, &mut report).await?;
@@ -114,25 +114,8 @@ impl Collector {
     }
 
     async fn lock_and_collect(&self, options: &PassOptions, report: &mut Report) -> Result<()> {
-        self.ledger.screen().await?;
-        let lock = tokio::select! {
-            biased;
-            lock = self.gate.lock_pass(options.patience, &options.cancel) => lock?,
-            never = self.read_ahead() => match never {},
-        };
-        lock.around(self.collect_locked(&lock, options, report)).await
-    }
-
-    /// A process's first lock in a bucket takes a dozen round trips, in which the format's caches
-    /// can fill. Nothing that is read here is used unless the plan's own listing has the same write.
-    async fn read_ahead(&self) -> Infallible {
-        if !self.backend().is_local()
-            && !self.store.gate_probed.initialized()
-            && let Ok(view) = self.ledger.view(&[]).await
-        {
-            let _ = view.versions().await;
-        }
-        std::future::pending().await
+        let (lock, begun) = self.lock_with_a_head_start(options).await?;
+        lock.around(self.collect_locked(&lock, begun, options, report)).await
     }
 
     /// Releases a little while writing nothing, and then records it.
@@ -141,7 +124,7 @@ impl Collector {
         let options = &PassOptions { patience: Duration::ZERO, ..options.clone() };
         let (lock, mut audit) = (self.gate.lock_pass_without_space().await?, None);
         let releasing = async {
-            let plan = self.settled_plan(self.policy, options, Mending::On, report).await?;
+            let plan = self.settled_plan(None, self.policy, options, Mending::On, report).await?;
             plan.check_whole()?;
             let released =
                 Release::new(self, &plan, &lock, options, report).make_room(&mut audit).await;
@@ -167,11 +150,13 @@ impl Collector {
     async fn collect_locked(
         &self,
         lock: &PassLock<'_>,
+        mut begun: Option<Planning<'_>>,
         options: &PassOptions,
         report: &mut Report,
     ) -> Result<()> {
         for _ in 0..MOST_PLANS {
-            let plan = self.settled_plan(self.policy, options, Mending::On, report).await?;
+            let plan =
+                self.settled_plan(begun.take(), self.policy, options, Mending::On, report).await?;
             plan.check_whole()?;
             self.remember(&plan).await?;
             match Release::new(self, &plan, lock, options, report).run().await {
@@ -183,23 +168,34 @@ impl Collector {
         Err(Error::Busy("the ledger kept changing under the pass. Try again".into()))
     }
 
+    pub(crate) fn planning<'a>(&'a self, policy: Policy, options: &'a PassOptions) -> Planning<'a> {
+        let policy = Policy { orphans: options.orphans.unwrap_or(policy.orphans), ..policy };
+        Box::pin(Plan::make(self, policy, &options.observer))
+    }
+
+    pub(crate) async fn read_only_plan(
+        &self,
+        policy: Policy,
+        options: &PassOptions,
+        report: &mut Report,
+    ) -> Result<Plan> {
+        self.ledger.screen().await?;
+        self.settled_plan(None, policy, options, Mending::Off, report).await
+    }
+
     /// Plans until the answer can be believed. Something that seems missing may have gone with its
     /// version, to a drop or to the database's own collector, so damage counts once it repeats.
-    async fn settled_plan(
-        &self,
-        mut policy: Policy,
-        options: &PassOptions,
+    async fn settled_plan<'a>(
+        &'a self,
+        mut begun: Option<Planning<'a>>,
+        policy: Policy,
+        options: &'a PassOptions,
         mending: Mending,
         report: &mut Report,
     ) -> Result<Plan> {
-        policy.orphans = options.orphans.unwrap_or(policy.orphans);
-        if mending == Mending::Off {
-            // A pass that writes has asked already.
-            self.ledger.screen().await?;
-        }
         let (mut suspected, mut plans, mut mends) = (Vec::new(), 0, 0);
         loop {
-            let planning = Plan::make(self, policy, &options.observer);
+            let planning = begun.take().unwrap_or_else(|| self.planning(policy, options));
             let planned = options.cancel.run_until_cancelled(planning).await;
             let planned = planned.ok_or_else(Error::cancelled)?;
             let damage = match &planned {
@@ -230,10 +226,6 @@ impl Collector {
         }
     }
 
-    pub(crate) async fn read_only_plan(&self, options: &PassOptions) -> Result<Plan> {
-        self.settled_plan(self.policy, options, Mending::Off, &mut self.new_report()).await
-    }
-
     /// Stores what the plan learnt, and then drops the journals that it has taken over.
     async fn remember(&self, plan: &Plan) -> Result<()> {
         let (stored, revision) = &plan.stored_memory;
@@ -255,7 +247,7 @@ impl Collector {
         Ok(())
     }
 
-    fn new_report(&self) -> Report {
+    pub(crate) fn new_report(&self) -> Report {
         Report::new(&self.name, self.format(), self.now())
     }
 

@@ -21,6 +21,8 @@ const TIME_FOR_WAITERS: Duration = Duration::from_secs(8);
 pub(crate) struct PassLock<'a> {
     gate: &'a Gate,
     owner: String,
+    /// The gate's count of writes, just before the lock was taken.
+    taken_after: Option<u64>,
     file_lock: Option<FileLock>,
     /// The gate, if `file_lock` keeps the stored one from changing. It is then never written.
     frozen: Option<Mutex<GateState>>,
@@ -64,17 +66,21 @@ impl Gate {
                 // The file lock is ours, so whoever the gate names has died.
                 state.expire(now, Liveness::Dead);
             }
-            state.begin_pass(&owner, now).map_err(|_| state.pass_expiry())
+            state.begin_pass(&owner, now).map(|()| state.serial).map_err(|_| state.pass_expiry())
         };
         let (began, mut first_expiry) = (Instant::now(), None);
-        while let Err(expiry) = self.update(begin).await? {
+        let serial = loop {
+            let expiry = match self.update(begin).await? {
+                Ok(serial) => break serial,
+                Err(expiry) => expiry,
+            };
             let renewed = *first_expiry.get_or_insert(expiry) != expiry;
             if renewed || began.elapsed() >= patience || cancel.is_cancelled() {
                 return Err(Refusal::PassRunning.into());
             }
             sleep(Duration::from_millis(500)).await;
-        }
-        Ok(self.pass_lock(owner, file_lock, None))
+        };
+        Ok(PassLock { taken_after: Some(serial), ..self.pass_lock(owner, file_lock, None) })
     }
 
     /// The same with no write at all, for a full volume. Until it ends no lease can be granted,
@@ -98,11 +104,16 @@ impl Gate {
         frozen: Option<GateState>,
     ) -> PassLock<'_> {
         let (frozen, unsettled_until) = (frozen.map(Mutex::new), Mutex::new(Timestamp::EPOCH));
-        PassLock { gate: self, owner, file_lock, frozen, unsettled_until }
+        PassLock { gate: self, owner, taken_after: None, file_lock, frozen, unsettled_until }
     }
 }
 
 impl PassLock<'_> {
+    /// Whether taking the lock was the gate's first change since `earlier`.
+    pub(crate) fn directly_follows(&self, earlier: &GateState) -> bool {
+        self.taken_after == Some(earlier.serial)
+    }
+
     /// Runs `work` while renewing the lock, and then ends the pass.
     pub(crate) async fn around<T>(&self, work: impl Future<Output = T>) -> T {
         let answer = tokio::select! {

@@ -72,6 +72,9 @@ impl Memory {
     }
 
     pub(crate) async fn save(&self, shelf: &Shelf, expected: Option<&Revision>) -> Result<()> {
+        if expected.is_none() {
+            shelf.check_table_remains().await?;
+        }
         shelf.state(NAME, Access::Write).await?.save(expected, self).await
     }
 }

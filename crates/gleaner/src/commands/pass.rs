@@ -94,10 +94,11 @@ pub(super) async fn collect(Collect { yes, run, plan: args }: &Collect) -> Resul
     let stalled = || Failure::new(Exit::Failed, "stopped while the store was not answering");
     let mut reports = reports.ok_or_else(stalled)?;
     // A forgotten pause should show also on a day when there is nothing to delete.
-    if let Ok(Some(pause)) = store.paused().await {
-        for report in reports.iter_mut().filter(|report| report.outcome == Outcome::Clean) {
-            report.fail(&Error::Busy(pause.to_string()));
-        }
+    let mut clean = reports.iter_mut().filter(|report| report.outcome == Outcome::Clean).peekable();
+    if clean.peek().is_some()
+        && let Ok(Some(pause)) = store.paused().await
+    {
+        clean.for_each(|report| report.fail(&Error::Busy(pause.to_string())));
     }
     Ok(finish(store, &reports, Kind::Collect, args))
 }
