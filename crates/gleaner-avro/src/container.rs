@@ -8,6 +8,8 @@ use apache_avro::Codec;
 use crate::{Error, undecodable};
 
 pub(crate) const MARKER: usize = 16;
+/// Snappy's best is 64 bytes from 3.
+const SNAPPYS_MOST_GROWTH: u64 = 22;
 
 pub(crate) struct Container<'a> {
     pub(crate) schema: &'a [u8],
@@ -20,12 +22,8 @@ impl<'a> Container<'a> {
     /// `rest` follows the magic.
     pub(crate) fn open(mut rest: &'a [u8]) -> Result<Self, Error> {
         let (mut schema, mut codec) = (None, Codec::Null);
-        while let Some(count) = Some(long(&mut rest)?).filter(|count| *count != 0) {
-            if count < 0 {
-                // Their size in bytes.
-                long(&mut rest)?;
-            }
-            for _ in 0..count.unsigned_abs() {
+        while let Some(count) = next_run(&mut rest)? {
+            for _ in 0..count {
                 match (counted(&mut rest)?, counted(&mut rest)?) {
                     (b"avro.schema", json) => schema = Some(json),
                     (b"avro.codec", name) => {
@@ -50,29 +48,50 @@ impl<'a> Container<'a> {
         if take(&mut self.rest, MARKER)? != self.marker {
             return Err(undecodable("a block does not end with the file's marker"));
         }
+        // It begins with its full length, which the codec allocates at once.
+        if self.codec == Codec::Snappy
+            && unsigned(&mut &records[..])? / SNAPPYS_MOST_GROWTH > records.len() as u64
+        {
+            return Err(undecodable("a block claims more bytes than it can hold"));
+        }
         self.codec.decompress(&mut records).map_err(undecodable)?;
         let count = usize::try_from(count).ok().filter(|count| *count <= records.len());
         Ok(Some((count.ok_or_else(|| undecodable("a block's count is wrong"))?, records)))
     }
 }
 
-fn take<'a>(rest: &mut &'a [u8], length: usize) -> Result<&'a [u8], Error> {
+pub(crate) fn take<'a>(rest: &mut &'a [u8], length: usize) -> Result<&'a [u8], Error> {
     rest.split_off(..length).ok_or(Error::Truncated)
 }
 
-fn counted<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], Error> {
+pub(crate) fn counted<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], Error> {
     let length = usize::try_from(long(rest)?).map_err(undecodable)?;
     take(rest, length)
 }
 
-/// Seven bits to a byte, with the sign in the lowest.
-fn long(rest: &mut &[u8]) -> Result<i64, Error> {
+/// How many items of an array or a map follow. `None` at its end.
+pub(crate) fn next_run(rest: &mut &[u8]) -> Result<Option<u64>, Error> {
+    let count = long(rest)?;
+    if count < 0 {
+        // Their size in bytes.
+        long(rest)?;
+    }
+    Ok((count != 0).then_some(count.unsigned_abs()))
+}
+
+/// The sign is in the lowest bit.
+pub(crate) fn long(rest: &mut &[u8]) -> Result<i64, Error> {
+    unsigned(rest).map(|bits| (bits >> 1).cast_signed() ^ -(bits & 1).cast_signed())
+}
+
+/// Seven bits to a byte.
+fn unsigned(rest: &mut &[u8]) -> Result<u64, Error> {
     let mut bits = 0_u64;
     for shift in (0..64).step_by(7) {
         let byte = take(rest, 1)?[0];
         bits |= u64::from(byte & 0x7f) << shift;
         if byte < 0x80 {
-            return Ok((bits >> 1).cast_signed() ^ -(bits & 1).cast_signed());
+            return Ok(bits);
         }
     }
     Err(undecodable("a number has no end"))

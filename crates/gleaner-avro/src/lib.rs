@@ -3,6 +3,7 @@
 //! apache-avro does the decoding, with each file's own schema. This crate adds what a collector
 //! needs of it: a file is read to its last byte or is an error, and no input ends the process.
 
+mod claims;
 mod container;
 mod record;
 
@@ -14,10 +15,11 @@ use std::{
 use apache_avro::{
     Schema,
     reader::datum::GenericDatumReader,
-    schema::{Name, RecordField},
+    schema::{Name, RecordField, ResolvedSchema},
 };
 
 use quick_cache::sync::Cache;
+use serde_json::Value;
 
 use self::container::Container;
 pub use self::record::Record;
@@ -72,8 +74,10 @@ pub fn read<S>(
         let mut container = Container::open(&bytes[MAGIC.len()..])?;
         let schema = SCHEMAS.get_or_insert_with(container.schema, || parse(container.schema))?;
         let reader = GenericDatumReader::builder(&schema).build().map_err(undecodable)?;
+        let resolved = ResolvedSchema::try_from(&*schema).map_err(undecodable)?;
         let prepared = prepare(Layout(&schema))?;
         while let Some((count, records)) = container.next_block()? {
+            claims::check(&schema, resolved.get_names(), count, &records)?;
             let mut rest = &records[..];
             for _ in 0..count {
                 let value = reader.read_value(&mut rest).map_err(undecodable)?;
@@ -90,11 +94,24 @@ pub fn read<S>(
 }
 
 fn parse(json: &[u8]) -> Result<Arc<Schema>, Error> {
-    let schema =
-        Schema::parse_str(str::from_utf8(json).map_err(undecodable)?).map_err(undecodable)?;
+    let mut json = serde_json::from_slice(json).map_err(undecodable)?;
+    remove_defaults(&mut json);
+    let schema = Schema::parse(json).map_err(undecodable)?;
     match is_recursive(&schema, &mut Vec::new()) {
         true => Err(undecodable("its schema contains itself")),
         false => Ok(Arc::new(schema)),
+    }
+}
+
+/// No file needs its own. apache-avro expands each to check it, and they can double at each type.
+fn remove_defaults(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(remove_defaults),
+        Value::Object(fields) => {
+            fields.remove("default");
+            fields.values_mut().for_each(remove_defaults);
+        }
+        _ => {}
     }
 }
 

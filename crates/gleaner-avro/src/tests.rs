@@ -1,5 +1,6 @@
 use apache_avro::{Writer, types::Value};
 use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::json;
 
 use super::{container::MARKER, *};
 
@@ -55,6 +56,95 @@ fn an_empty_block_hides_no_record_behind_it() {
 fn other_manifest_formats_are_named() {
     assert_eq!(paths(b"ORC\n"), Err(Error::OtherFormat("ORC")));
     assert_eq!(paths(b"PAR1\x15"), Err(Error::OtherFormat("Parquet")));
+}
+
+fn long(number: i64) -> Vec<u8> {
+    let (mut bits, mut bytes) = (((number << 1) ^ (number >> 63)).cast_unsigned(), Vec::new());
+    while bits >= 0x80 {
+        bytes.push(bits as u8 | 0x80);
+        bits >>= 7;
+    }
+    bytes.push(bits as u8);
+    bytes
+}
+
+/// Reads a block of one record, whose fields have these types.
+fn read_block(types: &[&str], codec: &str, block: &[u8]) -> Result<(), Error> {
+    let field = |(at, kind)| format!(r#"{{"name": "f{at}", "type": {kind}}}"#);
+    let fields = types.iter().enumerate().map(field).collect::<Vec<_>>().join(",");
+    let schema = format!(r#"{{"type": "record", "name": "a.entry", "fields": [{fields}]}}"#);
+    let counted = |bytes: &[u8]| [&long(bytes.len() as i64), bytes].concat();
+    let header = ["avro.schema", &schema, "avro.codec", codec].map(|text| counted(text.as_bytes()));
+    let (header, marker) = (header.concat(), [7; MARKER]);
+    let file = [MAGIC, &long(2), &header, &long(0), &marker, &long(1), &counted(block), &marker];
+    read(&file.concat(), |_| Ok(()), |(), _| Ok(()))
+}
+
+#[test]
+fn a_value_of_each_shape_is_read() {
+    let values: [(&str, &[u8]); _] = [
+        (r#""null""#, &[]),
+        (r#""boolean""#, &[1]),
+        (r#""float""#, &[0x7e; 4]),
+        (r#""double""#, &[0x7e; 8]),
+        (r#"{"type": "fixed", "name": "pair", "size": 2}"#, &[0x7e; 2]),
+        (r#""pair""#, &[0x7e; 2]),
+        (r#"{"type": "fixed", "name": "id", "size": 16, "logicalType": "uuid"}"#, &[0x7e; 16]),
+        (
+            r#"{"type": "fixed", "name": "d", "size": 3, "logicalType": "decimal", "precision": 4}"#,
+            &[0x7e; 3],
+        ),
+        (r#"{"type": "bytes", "logicalType": "decimal", "precision": 4}"#, &[2, 0x7e]),
+        (r#"{"type": "bytes", "logicalType": "big-decimal"}"#, &[6, 2, 0x7e, 0]),
+        (r#"{"type": "long", "logicalType": "timestamp-micros"}"#, &[0x80, 0x7e]),
+        (r#"{"type": "enum", "name": "e", "symbols": ["x", "y"]}"#, &[2]),
+        (r#"{"type": "record", "name": "empty", "fields": []}"#, &[]),
+        (r#"{"type": "array", "items": ["null", "int"]}"#, &[3, 6, 0, 2, 0x7e, 0]),
+        (r#"{"type": "map", "values": "a.pair"}"#, &[2, 2, b'k', 0x7e, 0x7e, 0]),
+    ];
+    let (types, bytes): (Vec<_>, Vec<_>) = values.into_iter().unzip();
+    // A step of the wrong size would land on a length that the block does not have.
+    let (types, block) = ([&types[..], &[r#""string""#]].concat(), bytes.concat());
+    assert_eq!(read_block(&types, "null", &[&block[..], b"\x02~"].concat()), Ok(()));
+}
+
+#[test]
+fn a_length_is_not_allocated_unless_its_bytes_are_there() {
+    let fixed = r#"{"type": "fixed", "name": "large", "size": 500000000}"#;
+    for kind in [r#""string""#, r#""bytes""#, fixed, r#"{"type": "array", "items": "long"}"#] {
+        assert_eq!(
+            read_block(&[kind], "null", &long(500_000_000)),
+            Err(Error::Truncated),
+            "{kind}"
+        );
+    }
+}
+
+#[test]
+fn values_that_take_no_bytes_cannot_fill_the_memory() {
+    let (nulls, block) = (r#"{"type": "array", "items": "null"}"#, [long(9_000_000), long(0)]);
+    let refusal = undecodable("a block claims more values than it can hold");
+    assert_eq!(read_block(&[nulls], "null", &block.concat()), Err(refusal));
+}
+
+#[test]
+fn types_that_double_at_each_step_are_refused_at_once() {
+    let record = |step: usize| {
+        let field = |name| json!({"name": name, "type": format!("r{}", step - 1), "default": {}});
+        let fields = if step == 0 { vec![] } else { vec![field("a"), field("b")] };
+        json!({"type": "record", "name": format!("r{step}"), "fields": fields}).to_string()
+    };
+    let types: Vec<_> = (0..40).map(record).collect();
+    let types: Vec<_> = types.iter().map(String::as_str).collect();
+    let refusal = undecodable("a block claims more values than it can hold");
+    assert_eq!(read_block(&types, "null", &[0]), Err(refusal));
+}
+
+#[test]
+fn a_snappy_block_cannot_claim_more_than_it_could_hold() {
+    let refusal = undecodable("a block claims more bytes than it can hold");
+    let block = [long(250_000_000), vec![0; 8]].concat();
+    assert_eq!(read_block(&[r#""long""#], "snappy", &block), Err(refusal));
 }
 
 proptest! {
