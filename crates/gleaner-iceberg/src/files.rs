@@ -206,7 +206,7 @@ async fn read_json(backend: &dyn Backend, key: &Key) -> Result<Option<String>> {
 }
 
 /// Writers disagree on what a zipped file is called, so its first bytes decide.
-fn as_text(bytes: Bytes) -> Result<String, String> {
+pub(crate) fn as_text(bytes: Bytes) -> Result<String, String> {
     if !bytes.starts_with(&[0x1f, 0x8b]) {
         return String::from_utf8(bytes.into()).map_err(|_| "is not text".into());
     }

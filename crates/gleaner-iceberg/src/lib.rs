@@ -12,6 +12,9 @@ mod change;
 mod files;
 mod flink;
 mod found;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod history;
 mod landmarks;
 mod manifest;

@@ -214,7 +214,7 @@ where
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use proptest::prelude::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
     use serde_json::json;
 
     use super::*;
@@ -260,6 +260,12 @@ pub(crate) mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
         #[test]
         fn a_file_that_is_cut_short_is_refused(share in 0.0..1.0_f64) {
             let whole = document(&[(1, None)], json!({})).to_string();

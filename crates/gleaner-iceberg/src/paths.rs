@@ -155,6 +155,8 @@ fn real(place: Location) -> Location {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     fn key(store: &str, text: &str) -> Option<String> {
@@ -173,13 +175,19 @@ mod tests {
         assert_eq!(key("s3://b/w", "s3://b/w/").as_deref(), Some(""));
     }
 
-    proptest::proptest! {
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
         #[test]
         fn no_path_leads_out_of_the_store(text in "(s3a?://b|file:/{0,3})?(/|w|\\.|%|é|:){0,12}") {
             for store in ["/w", "s3://b/w"] {
                 let paths = Paths::new(&store.parse().unwrap());
                 for key in paths.key(&text).into_iter().flatten().chain(paths.lookalike(&text)) {
-                    proptest::prop_assert!(key == Key::root() || Key::parse(key.as_str()).is_ok());
+                    prop_assert!(key == Key::root() || Key::parse(key.as_str()).is_ok());
                 }
             }
         }

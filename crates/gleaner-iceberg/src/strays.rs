@@ -82,7 +82,7 @@ impl Stray {
         matches!(self, Self::Table { uuid, .. } if uuid.as_deref() == table)
     }
 
-    fn parse(json: &str) -> Self {
+    pub(crate) fn parse(json: &str) -> Self {
         match serde_json::from_str(json) {
             Ok(Head { view_uuid: Some(_), .. }) => Self::View,
             Ok(Head { table_uuid: None, last_updated_ms: 0, .. }) | Err(_) => Self::Unreadable,

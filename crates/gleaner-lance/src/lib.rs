@@ -8,6 +8,9 @@ mod census;
 mod clones;
 mod dataset;
 mod discovery;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod graph;
 mod manifest;
 mod manifests;

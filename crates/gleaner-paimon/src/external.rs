@@ -69,7 +69,7 @@ pub(crate) fn resolve(table: &Location, path: &str) -> String {
 }
 
 /// As Hadoop spells paths: `file:/a` is a URI, and a percent sign is literal.
-fn locate(uri: &str) -> Option<Location> {
+pub(crate) fn locate(uri: &str) -> Option<Location> {
     let (scheme, rest) =
         uri.split_once(':').filter(|(s, _)| !s.contains('/')).unwrap_or(("file", uri));
     match &*scheme.to_ascii_lowercase() {

@@ -9,6 +9,9 @@ mod contents;
 mod discovery;
 mod external;
 mod findings;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod layout;
 mod manifest;
 mod options;
