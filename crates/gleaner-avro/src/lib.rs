@@ -1,11 +1,11 @@
 //! Reads the Avro container files that Iceberg and Paimon keep their manifests in.
 //!
-//! apache-avro does the decoding, with each file's own schema. This crate adds what a collector
-//! needs of it: a file is read to its last byte or is an error, and no input ends the process.
+//! apache-avro parses each file's own schema, and has the codecs. This crate adds what a collector
+//! needs: a file is read to its last byte or is an error, and no input ends the process.
 
-mod claims;
 mod container;
 mod record;
+mod value;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -14,15 +14,14 @@ use std::{
 
 use apache_avro::{
     Schema,
-    reader::datum::GenericDatumReader,
     schema::{Name, RecordField, ResolvedSchema},
 };
 
 use quick_cache::sync::Cache;
 use serde_json::Value;
 
-use self::container::Container;
 pub use self::record::Record;
+use self::{container::Container, value::Decoder};
 
 const MAGIC: &[u8] = b"Obj\x01";
 
@@ -73,17 +72,14 @@ pub fn read<S>(
     let decode = || {
         let mut container = Container::open(&bytes[MAGIC.len()..])?;
         let schema = SCHEMAS.get_or_insert_with(container.schema, || parse(container.schema))?;
-        let reader = GenericDatumReader::builder(&schema).build().map_err(undecodable)?;
         let resolved = ResolvedSchema::try_from(&*schema).map_err(undecodable)?;
         let prepared = prepare(Layout(&schema))?;
         while let Some((count, records)) = container.next_block()? {
-            claims::check(&schema, resolved.get_names(), count, &records)?;
-            let mut rest = &records[..];
+            let mut decoder = Decoder::new(resolved.get_names(), &records);
             for _ in 0..count {
-                let value = reader.read_value(&mut rest).map_err(undecodable)?;
-                visit(&prepared, Record::new(&value)?)?;
+                visit(&prepared, Record::new(&decoder.next(&schema)?)?)?;
             }
-            if !rest.is_empty() {
+            if !decoder.is_at_end() {
                 return Err(undecodable("a block holds more than it says"));
             }
         }

@@ -1,13 +1,16 @@
-use apache_avro::types::Value;
+use apache_avro::schema::RecordField;
 
-use crate::Error;
+use crate::{Error, value::Value};
 
 /// One decoded record. A field of the wrong type is an error, and is never taken as absent.
 #[derive(Clone, Copy)]
-pub struct Record<'a>(&'a [(String, Value)]);
+pub struct Record<'a> {
+    fields: &'a [RecordField],
+    values: &'a [Value<'a>],
+}
 
 impl<'a> Record<'a> {
-    pub(crate) fn new(value: &'a Value) -> Result<Self, Error> {
+    pub(crate) fn new(value: &'a Value<'a>) -> Result<Self, Error> {
         as_record(value).ok_or_else(|| Error::Undecodable("it holds no records".into()))
     }
 
@@ -25,16 +28,15 @@ impl<'a> Record<'a> {
 
     pub fn optional_integer(self, field: &str) -> Result<Option<i64>, Error> {
         self.optional(field, |value| match value {
-            Value::Int(number) => Some((*number).into()),
-            Value::Long(number) => Some(*number),
+            Value::Integer(number) => Some(*number),
             _ => None,
         })
     }
 
     /// Empty if it is absent or null.
     pub fn bytes(self, field: &str) -> Result<&'a [u8], Error> {
-        let as_bytes = |value: &'a Value| match value {
-            Value::Bytes(bytes) => Some(&bytes[..]),
+        let as_bytes = |value: &'a Value<'a>| match value {
+            Value::Bytes(bytes) => Some(*bytes),
             _ => None,
         };
         Ok(self.optional(field, as_bytes)?.unwrap_or_default())
@@ -54,9 +56,9 @@ impl<'a> Record<'a> {
         self.list(field, as_record)
     }
 
-    fn list<T>(self, field: &str, item: fn(&'a Value) -> Option<T>) -> Result<Vec<T>, Error> {
-        let as_list = |value: &'a Value| match value {
-            Value::Array(items) => items.iter().filter_map(present).map(item).collect(),
+    fn list<T>(self, field: &str, item: fn(&'a Value<'a>) -> Option<T>) -> Result<Vec<T>, Error> {
+        let as_list = |value: &'a Value<'a>| match value {
+            Value::Array(items) => items.iter().filter(is_present).map(item).collect(),
             _ => None,
         };
         Ok(self.optional(field, as_list)?.unwrap_or_default())
@@ -65,28 +67,24 @@ impl<'a> Record<'a> {
     fn optional<T>(
         self,
         field: &str,
-        convert: impl FnOnce(&'a Value) -> Option<T>,
+        convert: impl FnOnce(&'a Value<'a>) -> Option<T>,
     ) -> Result<Option<T>, Error> {
-        let found = self.0.iter().find(|(name, _)| name == field);
-        let value = found.and_then(|(_, value)| present(value));
+        let at = self.fields.iter().position(|candidate| candidate.name == field);
+        let value = at.and_then(|at| self.values.get(at)).filter(is_present);
         value.map(|value| convert(value).ok_or_else(|| unusable(field))).transpose()
     }
 }
 
-fn present(value: &Value) -> Option<&Value> {
-    match value {
-        Value::Null => None,
-        Value::Union(_, inner) => present(inner),
-        value => Some(value),
-    }
+fn is_present(value: &&Value<'_>) -> bool {
+    !matches!(value, Value::Null)
 }
 
-fn as_text(value: &Value) -> Option<&str> {
-    if let Value::String(text) = value { Some(text) } else { None }
+fn as_text<'a>(value: &Value<'a>) -> Option<&'a str> {
+    if let Value::Text(text) = value { Some(text) } else { None }
 }
 
-fn as_record(value: &Value) -> Option<Record<'_>> {
-    if let Value::Record(fields) = present(value)? { Some(Record(fields)) } else { None }
+fn as_record<'a>(value: &'a Value<'a>) -> Option<Record<'a>> {
+    if let Value::Record(fields, values) = value { Some(Record { fields, values }) } else { None }
 }
 
 fn unusable(field: &str) -> Error {

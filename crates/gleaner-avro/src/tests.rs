@@ -155,6 +155,35 @@ proptest! {
     })]
 
     #[test]
+    fn what_apache_avro_writes_is_read_back(number: i64, bytes: Vec<u8>, texts: Vec<String>) {
+        let schema = Schema::parse(json!({"type": "record", "name": "entry", "fields": [
+            {"name": "skipped", "type": {"type": "map", "values": "double"}},
+            {"name": "texts", "type": {"type": "array", "items": "string"}},
+            {"name": "inner", "type": {"type": "record", "name": "inner", "fields": [
+                {"name": "bytes", "type": "bytes"}]}},
+            {"name": "number", "type": "long"},
+        ]})).unwrap();
+        let skipped = texts.iter().map(|text| (text.clone(), Value::Double(0.5))).collect();
+        let fields = [
+            ("skipped", Value::Map(skipped)),
+            ("texts", Value::Array(texts.iter().cloned().map(Value::String).collect())),
+            ("inner", Value::Record(vec![("bytes".into(), Value::Bytes(bytes.clone()))])),
+            ("number", Value::Long(number)),
+        ];
+        let mut writer = Writer::new(&schema, Vec::new()).unwrap();
+        writer.append_value(Value::Record(fields.map(|(n, v)| (n.into(), v)).into())).unwrap();
+
+        let mut found = Vec::new();
+        read(&writer.into_inner().unwrap(), |_| Ok(()), |(), record| {
+            let texts: Vec<_> = record.texts("texts")?.into_iter().map(String::from).collect();
+            let bytes = record.record("inner")?.bytes("bytes")?.to_vec();
+            found.push((record.integer("number")?, bytes, texts));
+            Ok(())
+        }).unwrap();
+        prop_assert_eq!(found, [(number, bytes, texts)]);
+    }
+
+    #[test]
     fn a_changed_byte_never_drops_a_record(at in any::<prop::sample::Index>(), byte: u8) {
         let (mut bytes, _) = file(&["a", "b"]);
         let at = at.index(bytes.len());
