@@ -20,6 +20,7 @@ const POSTPONED: i64 = -2;
 pub(crate) struct Contents<'a> {
     reader: &'a Reader,
     table: &'a Key,
+    manifests: Arc<[Key]>,
     pub(crate) schema: &'a Schema,
     /// Lists, manifests and statistics.
     metadata: References,
@@ -57,7 +58,8 @@ impl<'a> Contents<'a> {
         kind: RootKind,
     ) -> Result<Self> {
         let (metadata, opened, live) = Default::default();
-        let mut contents = Self { reader, table, schema, metadata, opened, live };
+        let manifests = [table.join(MANIFEST)].into();
+        let mut contents = Self { reader, table, manifests, schema, metadata, opened, live };
         match kind {
             RootKind::Changelog => contents.add_delta(root).await?,
             _ => contents.add_table(root).await?,
@@ -124,7 +126,8 @@ impl<'a> Contents<'a> {
     /// The table as it was at that snapshot.
     async fn add_table(&mut self, root: &Root) -> Result<()> {
         self.open_base_and_delta(root, Need::Required).await?;
-        let mut live = HashMap::new();
+        let lines = self.opened.iter().map(|opened| opened.entries.len()).sum();
+        let mut live = HashMap::with_capacity(lines);
         for (manifest, Opened { entries, .. }) in self.opened.iter().enumerate() {
             for (line, entry) in entries.iter().enumerate() {
                 // In order, because a file that was deleted can be added again.
@@ -137,13 +140,13 @@ impl<'a> Contents<'a> {
         self.live.extend(live.into_values());
 
         if let Some(name) = &root.index_manifest {
-            let key = self.keep(MANIFEST, name, None, Need::Required)?;
+            let key = self.keep_manifest(name, None, Need::Required)?;
             let (first, entries) = (self.opened.len(), self.reader.index_manifest(&key).await?);
             self.note(key, entries, Need::Required);
             self.keep_added(first, Need::Required);
         }
         if let Some(name) = &root.statistics {
-            self.keep(STATISTICS, name, None, Need::Required)?;
+            self.keep([self.table.join(STATISTICS)].into(), name, None, Need::Required)?;
         }
         Ok(())
     }
@@ -174,16 +177,16 @@ impl<'a> Contents<'a> {
 
     /// Opens a list and its manifests, and answers with the position of the first.
     async fn open_list(&mut self, name: &str, size: Option<u64>, need: Need) -> Result<usize> {
-        let (first, key) = (self.opened.len(), self.keep(MANIFEST, name, size, need)?);
+        let (first, key) = (self.opened.len(), self.keep_manifest(name, size, need)?);
         let Some(listed) = self.reader.list(&key, size).await? else {
             self.note(key, None, need);
             return Ok(first);
         };
         let mut keys = Vec::new();
         for manifest in listed.iter() {
-            keys.push(self.keep(MANIFEST, &manifest.name, manifest.size, need)?);
+            keys.push(self.keep_manifest(&manifest.name, manifest.size, need)?);
             for name in &manifest.extra_files {
-                self.keep(MANIFEST, name, None, need)?;
+                self.keep_manifest(name, None, need)?;
             }
         }
         let reader = self.reader;
@@ -210,14 +213,24 @@ impl<'a> Contents<'a> {
         }
     }
 
-    fn keep(&mut self, folder: &str, name: &str, size: Option<u64>, need: Need) -> Result<Key> {
-        let folder = self.table.join(folder);
+    fn keep_manifest(&mut self, name: &str, size: Option<u64>, need: Need) -> Result<Key> {
+        self.keep(self.manifests.clone(), name, size, need)
+    }
+
+    fn keep(
+        &mut self,
+        place: Arc<[Key]>,
+        name: &str,
+        size: Option<u64>,
+        need: Need,
+    ) -> Result<Key> {
+        let folder = &place[0];
         if name.contains('/') || Key::parse(name).is_err() {
             let cause = format!("has no room for {name:?}, which a root names. Restore that root");
             return Err(Error::damaged(folder, cause));
         }
         let key = folder.join(name);
-        let reference = Reference::new(name, [folder].into(), Search::First);
+        let reference = Reference::new(name, place, Search::First);
         self.metadata.named.push(Reference { required: need == Need::Required, size, ..reference });
         Ok(key)
     }

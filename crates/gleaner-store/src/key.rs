@@ -1,9 +1,15 @@
-use std::{fmt, sync::Arc};
+use std::{
+    fmt::{self, Write},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{ErrorKind, StoreError};
+
+/// Room for a hash and an extension.
+const USUAL_TAIL: usize = 96;
 
 /// The place of an object or folder, relative to its store. Segments are literal: nothing is
 /// escaped or decoded.
@@ -36,11 +42,13 @@ impl Key {
 
     /// Appends segments that are literals, or that came from a listing or another key.
     pub fn join(&self, tail: impl fmt::Display) -> Self {
-        if self.0.is_empty() {
-            Self(tail.to_string().into())
-        } else {
-            Self(format!("{}/{tail}", self.0).into())
+        let mut text = String::with_capacity(self.0.len() + USUAL_TAIL);
+        if !self.0.is_empty() {
+            text.extend([&*self.0, "/"]);
         }
+        // Writing to a string cannot fail.
+        let _ = write!(text, "{tail}");
+        Self(text.into())
     }
 
     pub fn as_str(&self) -> &str {

@@ -1,21 +1,16 @@
 //! A ledger's objects, found by name.
 
-use std::{
-    collections::HashSet,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    ops::Range,
-};
+use std::{collections::HashSet, ops::Range};
 
 use gleaner_store::{Key, Object};
 
-use super::breath::BETWEEN_BREATHS;
+use super::{breath::BETWEEN_BREATHS, name_index::NameIndex};
 use crate::{Error, ObjectList, Reference, Result, Search};
 
 pub(crate) struct Inventory {
     /// By folder, which also keeps a folder's objects together when they are deleted.
     objects: ObjectList,
-    /// The hash of each object's name with its position, sorted. Smaller than a map of names.
-    by_name: Vec<(u32, u32)>,
+    by_name: NameIndex,
 }
 
 impl Inventory {
@@ -44,17 +39,14 @@ impl Inventory {
     }
 
     fn index(objects: ObjectList) -> Self {
-        let hashes = (0..objects.len()).map(|at| (hash(&objects.name(at)), at as u32));
-        let mut by_name: Vec<_> = hashes.collect();
-        by_name.sort_unstable();
+        let by_name = NameIndex::new((0..objects.len()).map(|at| objects.name(at)));
         Self { objects, by_name }
     }
 
     fn repeats(&self) -> HashSet<usize> {
         let mut repeats = HashSet::new();
-        for alike in self.by_name.chunk_by(|a, b| a.0 == b.0).filter(|alike| alike.len() > 1) {
+        for positions in self.by_name.collisions() {
             let mut seen = HashSet::new();
-            let positions = alike.iter().map(|(_, at)| *at as usize);
             repeats.extend(positions.filter(|at| !seen.insert(self.get(*at).key)));
         }
         repeats
@@ -82,14 +74,7 @@ impl Inventory {
 
     /// The objects with this last segment, in any folder.
     pub(crate) fn named(&self, name: &str) -> impl Iterator<Item = usize> + Clone {
-        self.hashed_like(name).filter(move |at| self.objects.name(*at) == name)
-    }
-
-    fn hashed_like(&self, name: &str) -> impl Iterator<Item = usize> + Clone + use<'_> {
-        let wanted = hash(name);
-        let first = self.by_name.partition_point(|(hash, _)| *hash < wanted);
-        let run = self.by_name[first..].iter().take_while(move |(hash, _)| *hash == wanted);
-        run.map(|(_, at)| *at as usize)
+        self.by_name.like(name).filter(move |at| self.objects.name(*at) == name)
     }
 
     /// The objects anywhere below `folder`.
@@ -107,7 +92,7 @@ impl Inventory {
         let within = (search == Search::Within)
             .then(|| reference.keys().flat_map(|folder| self.within(folder.as_str())));
         let in_its_folders = matches!(search, Search::First | Search::Every).then(|| {
-            let alike = self.hashed_like(name);
+            let alike = self.by_name.like(name);
             reference.folders.iter().filter_map(move |folder| {
                 let is_it = |at: &usize| {
                     self.objects.folder(*at) == folder && self.objects.name(*at) == name
@@ -127,10 +112,6 @@ impl Inventory {
         };
         self.candidates(reference).take(most)
     }
-}
-
-fn hash(name: &str) -> u32 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(name) as u32
 }
 
 /// As `partition_point`, over positions.

@@ -3,6 +3,7 @@
 mod breath;
 mod inventory;
 mod mark;
+mod name_index;
 mod objects;
 mod retention;
 mod summary;

@@ -13,6 +13,10 @@ use crate::{
 };
 
 const MOST_OBJECTS: usize = 10_000;
+/// Each window looks at every version. Where there are thousands, slices grow with their number, or
+/// the looks would take time that is quadratic.
+const OBJECTS_WORTH_A_LOOK_AT_A_VERSION: usize = 8;
+const MOST_OBJECTS_OF_A_LONG_HISTORY: usize = 50_000;
 const MOST_VERSIONS: usize = 1_000;
 /// Of the versions' own files, which the journal holds in full.
 const MOST_BYTES: u64 = 32 << 20;
@@ -71,13 +75,13 @@ pub(super) fn cut(plan: &Plan, most_versions: usize) -> Vec<Outline<'_>> {
 
     let by_commit = plan.traits.hiding == Hiding::Commit;
     let mut open = Outline { needs_commit: !plan.upkeep.is_empty(), ..Outline::default() };
-    for (judged, objects) in expired.iter().zip(held) {
+    for (at, (judged, objects)) in expired.iter().zip(held).enumerate() {
         open.versions.push(&judged.version);
         open.objects.extend(objects);
         open.needs_commit = by_commit;
         let is_full = match by_commit {
             true => open.objects.len() >= MOST_OBJECTS_IN_A_COMMIT,
-            false => open.is_full(most_versions.min(MOST_VERSIONS)),
+            false => open.is_full(most_versions.min(MOST_VERSIONS), plan.versions.len() - at),
         };
         if is_full {
             open.objects.shrink_to_fit();
@@ -118,8 +122,9 @@ impl<'a> Outline<'a> {
             .flat_map(|version| version.files.iter().map(move |file| (*version, file)))
     }
 
-    fn is_full(&self, most_versions: usize) -> bool {
-        self.objects.len() >= MOST_OBJECTS
+    fn is_full(&self, most_versions: usize, versions_left: usize) -> bool {
+        let worth_a_look = versions_left * OBJECTS_WORTH_A_LOOK_AT_A_VERSION;
+        self.objects.len() >= worth_a_look.clamp(MOST_OBJECTS, MOST_OBJECTS_OF_A_LONG_HISTORY)
             || self.versions.len() >= most_versions
             || self.files().map(|(_, file)| file.stamp.size).sum::<u64>() >= MOST_BYTES
     }

@@ -21,7 +21,7 @@ const LEAVES_PER_ROOT: usize = 2_000;
 const KEEP: NonZeroUsize = NonZeroUsize::new(6).expect("it is not zero");
 const ROUND_TRIP: Duration = Duration::from_millis(20);
 
-pub const OBJECTS_HEADING: &str = "| Objects | Roots | Plan | Whole pass | Per object | Peak memory | Requests |\n\
+pub const OBJECTS_HEADING: &str = "| Objects | Roots | Plan | Whole pass | Per object deleted | Peak memory | Requests |\n\
                                    |---|---|---|---|---|---|---|";
 
 /// When a pass stopped planning, and each window's end and length.
@@ -41,7 +41,7 @@ pub async fn objects(count: usize) -> String {
     format!(
         "| {count} | {roots} | {:.1?} | {took:.1?} | {:.1?} | {} MiB | {} |",
         timeline.planned.map(|planned| planned - began).unwrap_or_default(),
-        took.div_f64(count as f64),
+        took.div_f64((count - KEEP.get() * LEAVES_PER_ROOT) as f64),
         peak_memory().map_or("?".into(), |kib| (kib >> 10).to_string()),
         bucket.requests(),
     )
