@@ -158,8 +158,19 @@ impl Collector {
             let plan =
                 self.settled_plan(begun.take(), self.policy, options, Mending::On, report).await?;
             plan.check_whole()?;
-            self.remember(&plan).await?;
-            match Release::new(self, &plan, lock, options, report).run().await {
+            let (remembering, release) =
+                (self.remember(&plan), Release::new(self, &plan, lock, options, report));
+            // Only the heads could be learnt again after a release that has hidden versions.
+            let released = if plan.journals.is_empty()
+                && plan.memory.adds_only_heads_to(&plan.stored_memory.0)
+            {
+                let (remembered, released) = futures::join!(remembering, release.run());
+                remembered.map_err(Interrupt::Failed).and(released)
+            } else {
+                remembering.await?;
+                release.run().await
+            };
+            match released {
                 Ok(()) => return Ok(()),
                 Err(Interrupt::Replan) => {}
                 Err(Interrupt::Failed(error)) => return Err(error),

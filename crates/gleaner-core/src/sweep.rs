@@ -13,6 +13,9 @@ use crate::{
 
 /// Batches in flight for one ledger, when nothing slows the pace.
 const BATCHES_AT_ONCE: usize = 2;
+/// The same, for the up to one batch's worth of versions that a slice hides.
+const HIDING_BATCHES: usize = 4;
+const LEAST_WORTH_A_REQUEST: usize = 100;
 
 pub(crate) struct Sweep<'a> {
     pub(crate) store: &'a Store,
@@ -37,9 +40,7 @@ pub(crate) enum Prey {
 impl Sweep<'_> {
     /// How many objects [`Self::delete`] should be given at a time.
     pub(crate) fn wave_size(&self) -> usize {
-        let side_by_side = self.store.pace.is_free()
-            && !self.store.backend.is_local()
-            && self.safety != Safety::Recoverable;
+        let side_by_side = self.is_side_by_side() && self.safety != Safety::Recoverable;
         self.store.pace.batch_size() * if side_by_side { BATCHES_AT_ONCE } else { 1 }
     }
 
@@ -63,7 +64,7 @@ impl Sweep<'_> {
             return Err(Error::Busy(reason.into()));
         }
         self.store.pace.spend(doomed.len());
-        let batches = doomed.chunks(self.store.pace.batch_size());
+        let batches = doomed.chunks(self.batch_size(prey, doomed.len()));
         let fates = join_all(batches.map(|batch| self.send(prey, batch, &permit))).await.concat();
         self.store
             .pace
@@ -78,6 +79,23 @@ impl Sweep<'_> {
         self.lock.permit().await?;
         #[expect(clippy::disallowed_methods, reason = "this is the one place that hides")]
         view.commit(expiring).await
+    }
+
+    /// A bucket works through each request's keys in turn, so the longest batch sets a wave's time.
+    fn batch_size(&self, prey: Prey, objects: usize) -> usize {
+        let fewest = objects.div_ceil(self.store.pace.batch_size());
+        let batches = match prey {
+            // Nothing else can go until these have.
+            Prey::VersionFiles if self.is_side_by_side() => {
+                (objects / LEAST_WORTH_A_REQUEST).min(HIDING_BATCHES).max(fewest)
+            }
+            _ => fewest,
+        };
+        objects.div_ceil(batches.max(1)).max(1)
+    }
+
+    fn is_side_by_side(&self) -> bool {
+        self.store.pace.is_free() && !self.store.backend.is_local()
     }
 
     async fn send(&self, prey: Prey, objects: &[Object], permit: &Permit) -> Vec<Fate> {

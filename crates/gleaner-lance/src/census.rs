@@ -42,8 +42,13 @@ struct Member {
 }
 
 impl Census {
-    /// Walks the store, unless a walk has begun since `asked`.
-    pub(crate) async fn refresh(&mut self, shared: &Shared, asked: Instant) -> Result<()> {
+    /// Walks the store for `lender`, unless a walk has begun since `asked`.
+    pub(crate) async fn refresh(
+        &mut self,
+        shared: &Shared,
+        lender: &Key,
+        asked: Instant,
+    ) -> Result<()> {
         if self.walked.is_some_and(|walked| walked > asked) {
             return Ok(());
         }
@@ -58,7 +63,9 @@ impl Census {
                 inner.filter(|i| *i != folder).any(|inner| inner.below(folder).is_some());
             rested(folder).filter(|_| !holds_others).map(|member| member.kind)
         };
-        let found = search_folders(&*shared.site.backend, known, |folder, listing| {
+        let above = |folder: &Key| (*folder != Key::root()).then(|| folder.parent());
+        let way: Vec<_> = std::iter::successors(Some(lender.clone()), above).collect();
+        let found = search_folders(&*shared.site.backend, &way, known, |folder, listing| {
             visit(shared, folder, listing)
         })
         .await?;

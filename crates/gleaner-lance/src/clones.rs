@@ -46,7 +46,7 @@ impl Borrowers {
         let (asked, mut borrowers) = (Instant::now(), Self::default());
         let in_store = {
             let mut census = shared.clones.census.lock().await;
-            census.refresh(shared, asked).await?;
+            census.refresh(shared, lender, asked).await?;
             census.borrowers_of(shared, lender)
         };
         let store = &shared.site.location;

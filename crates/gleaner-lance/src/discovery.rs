@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use gleaner_core::{Error, Result, has_folder};
+use futures::{StreamExt, TryStreamExt, stream};
+use gleaner_core::{Error, READS_AT_ONCE, Result, has_folder};
 use gleaner_store::{Key, Listing, Location};
 
 use crate::{
@@ -23,6 +24,20 @@ pub(crate) enum Kind {
 pub(crate) async fn find(shared: &Shared) -> Result<Vec<(Key, Kind)>> {
     let recognise = |folder, listing| async move { recognise(shared, &folder, &listing).await };
     shared.known.walk(&*shared.site.backend, recognise).await
+}
+
+pub(crate) async fn find_among(
+    shared: &Shared,
+    listed: Vec<(Key, Listing)>,
+) -> Result<Vec<(Key, Kind)>> {
+    let recognise = |(folder, listing)| async move {
+        Ok::<_, Error>(recognise(shared, &folder, &listing).await?.map(|kind| (folder, kind)))
+    };
+    let kinds: Vec<_> =
+        stream::iter(listed).map(recognise).buffered(READS_AT_ONCE).try_collect().await?;
+    let found: Vec<_> = kinds.into_iter().flatten().collect();
+    shared.known.begin_with(&found);
+    Ok(found)
 }
 
 pub(crate) async fn recognise(

@@ -80,6 +80,14 @@ impl Lance {
         };
         Self { shared: Arc::new(shared), ledgers: Mutex::default() }
     }
+
+    fn adopt(&self, found: Vec<(Key, Kind)>) -> Vec<Discovered> {
+        let named = discovery::name(&self.shared.site.location, found);
+        let ledgers = named.keys().map(|name| Discovered { name: name.clone(), token: None });
+        let ledgers = ledgers.collect();
+        *self.ledgers.lock() = named;
+        ledgers
+    }
 }
 
 #[async_trait]
@@ -97,12 +105,11 @@ impl Format for Lance {
     }
 
     async fn discover(&self) -> Result<Vec<Discovered>> {
-        let found = discovery::find(&self.shared).await?;
-        let named = discovery::name(&self.shared.site.location, found);
-        let ledgers = named.keys().map(|name| Discovered { name: name.clone(), token: None });
-        let ledgers = ledgers.collect();
-        *self.ledgers.lock() = named;
-        Ok(ledgers)
+        Ok(self.adopt(discovery::find(&self.shared).await?))
+    }
+
+    async fn discover_among(&self, claimed: Vec<(Key, Listing)>) -> Result<Vec<Discovered>> {
+        Ok(self.adopt(discovery::find_among(&self.shared, claimed).await?))
     }
 
     fn ledger(&self, name: &str) -> Result<Arc<dyn Ledger>> {

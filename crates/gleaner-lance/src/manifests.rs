@@ -55,6 +55,8 @@ impl Manifests {
     /// Side by side, and answered in order.
     pub(crate) async fn summaries(&self, files: &[&Object]) -> Result<Vec<Option<Arc<Summary>>>> {
         let reads = stream::iter(0..files.len()).map(|at| self.summary(files[at]));
-        reads.buffered(READS_AT_ONCE).try_collect().await
+        // Manifests are small, so in a bucket it is the round trips that take the time.
+        let at_once = READS_AT_ONCE * if self.backend.is_local() { 1 } else { 2 };
+        reads.buffered(at_once).try_collect().await
     }
 }

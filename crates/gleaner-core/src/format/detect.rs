@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
-use gleaner_store::{Backend, Key};
+use gleaner_store::{Backend, Key, Listing};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -19,6 +19,8 @@ pub struct Detect {
     /// Their ledgers are folders, and may lie side by side. The first to claim one has it.
     tables: Vec<Arc<dyn Format>>,
     found: OnceCell<Vec<Arc<dyn Format>>>,
+    /// What the search saw, if it was all one format's. The first discovery takes it.
+    claimed: Mutex<Option<Vec<(Key, Listing)>>>,
     owners: Mutex<HashMap<String, usize>>,
 }
 
@@ -28,7 +30,8 @@ impl Detect {
         sole: Arc<dyn Format>,
         tables: Vec<Arc<dyn Format>>,
     ) -> Self {
-        Self { backend, sole, tables, found: OnceCell::new(), owners: Mutex::default() }
+        let (found, claimed, owners) = Default::default();
+        Self { backend, sole, tables, found, claimed, owners }
     }
 
     async fn formats(&self) -> Result<&[Arc<dyn Format>]> {
@@ -50,17 +53,23 @@ impl Detect {
         let claimant = |folder: Key, listing| async move {
             for (at, format) in formats.iter().enumerate() {
                 if format.claims(&folder, &listing).await? {
-                    return Ok(Some(at));
+                    return Ok(Some((at, listing)));
                 }
             }
             Ok(None)
         };
         let claims = walk(&*self.backend, |_| None, claimant).await?;
-        let has_claimed = |at: &usize| claims.iter().any(|(_, claimant)| claimant == at);
+        let has_claimed = |at: &usize| claims.iter().any(|(_, (claimant, _))| claimant == at);
         if has_claimed(&SOLE) && self.sole.is_present().await? {
             return Ok(vec![self.sole.clone()]);
         }
-        Ok((SOLE + 1..formats.len()).filter(has_claimed).map(|at| formats[at].clone()).collect())
+        let found: Vec<_> =
+            (SOLE + 1..formats.len()).filter(has_claimed).map(|at| formats[at].clone()).collect();
+        if found.len() == 1 && !has_claimed(&SOLE) {
+            let claimed = claims.into_iter().map(|(folder, (_, listing))| (folder, listing));
+            *self.claimed.lock() = Some(claimed.collect());
+        }
+        Ok(found)
     }
 
     fn only(&self) -> Option<&Arc<dyn Format>> {
@@ -80,6 +89,10 @@ impl Format for Detect {
 
     async fn discover(&self) -> Result<Vec<Discovered>> {
         let formats = self.formats().await?;
+        let claimed = self.claimed.lock().take();
+        if let Some((format, claimed)) = formats.first().zip(claimed) {
+            return format.discover_among(claimed).await;
+        }
         let (mut ledgers, mut owners) = (Vec::new(), HashMap::new());
         for (at, format) in formats.iter().enumerate() {
             for ledger in format.discover().await? {

@@ -50,6 +50,11 @@ impl<T> Default for KnownTables<T> {
 }
 
 impl<T: Clone> KnownTables<T> {
+    /// For tables that another walk has just found.
+    pub fn begin_with(&self, found: &[(Key, T)]) {
+        *self.0.lock() = Some((Instant::now(), found.iter().cloned().collect()));
+    }
+
     pub async fn walk<F>(
         &self,
         backend: &dyn Backend,

@@ -42,6 +42,11 @@ pub trait Format: Send + Sync {
     /// Which ledgers are here. The answer may be stale, so nothing is deleted on its word.
     async fn discover(&self) -> Result<Vec<Discovered>>;
 
+    /// The same, where a walk has just found these folders that it claims, and none of another's.
+    async fn discover_among(&self, _claimed: Vec<(Key, Listing)>) -> Result<Vec<Discovered>> {
+        self.discover().await
+    }
+
     /// The folder of all [homes](Ledger::home), if a home outlives its ledger.
     fn homes(&self) -> Option<Key> {
         None

@@ -1,7 +1,10 @@
 //! Finds tables in a tree of folders.
 
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use std::collections::HashMap;
+
+use futures::{StreamExt, TryFutureExt, TryStreamExt, future::join_all, stream};
 use gleaner_store::{Backend, ErrorKind, Key, Listing};
+use parking_lot::Mutex;
 
 use crate::{Error, READS_AT_ONCE, Result};
 
@@ -24,24 +27,33 @@ where
         let (below, recognised) = (below.cloned().collect(), recognise(folder, listing));
         recognised.map_ok(|table| table.map_or((None, below), |table| (Some(table), Vec::new())))
     };
-    search_folders(backend, known, visit).await
+    search_folders(backend, &[], known, visit).await
 }
 
-/// The same, where `visit` also says which folders to go into.
+/// The same, where `visit` also says which folders to go into. The search is sure to come to
+/// `expected`, so those are listed at once and not level by level.
 pub async fn search_folders<T, F>(
     backend: &dyn Backend,
+    expected: &[Key],
     known: impl Fn(&Key) -> Option<T>,
     visit: impl Fn(Key, Listing) -> F,
 ) -> Result<Vec<(Key, T)>>
 where
     F: Future<Output = Result<(Option<T>, Vec<Key>)>>,
 {
+    let early = join_all(expected.iter().map(|folder| backend.list_folder(folder))).await;
+    let early = &Mutex::new(expected.iter().cloned().zip(early).collect::<HashMap<_, _>>());
     let (known, visit) = (&known, &visit);
     let visit = |folder: Key| async move {
         if let Some(table) = known(&folder) {
             return Ok((Some((folder, table)), Vec::new()));
         }
-        let listing = match backend.list_folder(&folder).await {
+        let listed = early.lock().remove(&folder);
+        let listed = match listed {
+            Some(listed) => listed,
+            None => backend.list_folder(&folder).await,
+        };
+        let listing = match listed {
             // As at the top of a volume, where only root may look.
             Err(error)
                 if error.kind == ErrorKind::Denied

@@ -74,6 +74,8 @@ struct Work<'a> {
     /// The versions were hidden, and a look since has shown which really are.
     confirmed: bool,
     deleted: HashSet<Key>,
+    /// Since when its window has been open, if it is.
+    window: Option<Instant>,
 }
 
 impl Work<'_> {
@@ -146,10 +148,12 @@ impl<'a> Release<'a> {
             }
             let mut work = self.prepare(slice).await?;
             let released = self.release(&mut work).await;
+            let closed = self.close_window(work.window, &work).await;
             if let Some(journal) = &work.journal {
                 *audit = Some(work.audit_line(journal).after(audit.take()));
             }
             released?;
+            closed?;
             let freed = self.report.reclaimed.bytes - before.bytes;
             if freed >= ROOM_ENOUGH || self.is_out_of_time() {
                 break;
@@ -166,14 +170,15 @@ impl<'a> Release<'a> {
             }
             let mut work = self.prepare(slice.fill_in(self.plan)).await?;
             let released = self.release(&mut work).await;
-            let Some(journal) = &work.journal else {
-                released?;
-                continue;
-            };
             let shelf = &self.collector.shelf;
-            let audited = work.audit_line(journal).append(shelf).await;
+            let audit = async {
+                let Some(journal) = &work.journal else { return Ok(()) };
+                work.audit_line(journal).append(shelf).await
+            };
+            let (closed, audited) = futures::join!(self.close_window(work.window, &work), audit);
             released?;
-            audited?;
+            closed.and(audited)?;
+            let Some(journal) = &work.journal else { continue };
             if self.failure.is_none() && journal.undo.is_none() {
                 journal.remove(shelf).await?;
             } else if self.failure.is_some() && work.deleted.is_empty() {
@@ -206,7 +211,8 @@ impl<'a> Release<'a> {
         let (saved, copied, undo_needs) = prepared.ok_or_else(Error::cancelled)??;
         self.review.note_copies(copied);
         let confirmed = slice.versions.is_empty() && !slice.needs_commit;
-        Ok(Work { slice, saved, undo_needs, journal: None, confirmed, deleted: HashSet::new() })
+        let (journal, deleted, window) = Default::default();
+        Ok(Work { slice, saved, undo_needs, journal, confirmed, deleted, window })
     }
 
     /// Everything that the versions name. Notes in `saved` which of it each one needs.
@@ -236,37 +242,42 @@ impl<'a> Release<'a> {
         Ok(needs)
     }
 
-    /// Takes a slice through as many windows as it needs.
+    /// Takes a slice through as many windows as it needs. The caller closes the last, even after
+    /// an error.
     async fn release(&mut self, work: &mut Work<'a>) -> Result<(), Interrupt> {
-        let PassOptions { patience, cancel, observer, .. } = self.options;
+        let PassOptions { patience, cancel, .. } = self.options;
         let releasing: BTreeSet<_> = work.slice.versions.iter().flat_map(|v| v.ids()).collect();
         let releasing: Vec<VersionId> = releasing.into_iter().cloned().collect();
         while !work.slice.is_done() {
+            self.close_window(work.window.take(), work).await?;
             cancel.run_until_cancelled(sleep(self.collector.store.pace.delay())).await;
             // A release that has begun is worth waiting for, even in a pass that would not start.
             let begun = self.report.reclaimed.objects > 0 && self.without_journal_until.is_none();
             let patience = if begun { crate::PATIENCE } else { *patience };
             let gate = self.lock.open_window(&releasing, patience, cancel).await?;
-            let opened = Instant::now();
-            let outcome = self.in_window(&gate, work).await;
-            let closed = self.lock.close_window(cancel).await;
-            observer.tell(Event::WindowClosed(opened.elapsed()));
-            tracing::info!(
-                ledger = ?self.collector.name,
-                retained = self.review.retained(),
-                published_since_plan = self.review.published,
-                deleted = work.deleted.len(),
-                milliseconds = opened.elapsed().as_millis(),
-                "release window closed"
-            );
-            outcome?;
-            closed?;
+            work.window = Some(Instant::now());
+            self.in_window(&gate, work).await?;
             // What a hidden version leaves would wait as orphans, so only others are broken off.
             if self.is_out_of_time() && work.slice.versions.is_empty() {
                 break;
             }
         }
         Ok(())
+    }
+
+    async fn close_window(&self, opened: Option<Instant>, work: &Work<'a>) -> Result<()> {
+        let Some(opened) = opened else { return Ok(()) };
+        let closed = self.lock.close_window(&self.options.cancel).await;
+        self.options.observer.tell(Event::WindowClosed(opened.elapsed()));
+        tracing::info!(
+            ledger = ?self.collector.name,
+            retained = self.review.retained(),
+            published_since_plan = self.review.published,
+            deleted = work.deleted.len(),
+            milliseconds = opened.elapsed().as_millis(),
+            "release window closed"
+        );
+        closed
     }
 
     fn is_out_of_time(&self) -> bool {

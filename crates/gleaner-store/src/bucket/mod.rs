@@ -30,6 +30,8 @@ use crate::{
     StoreError, Timestamp,
 };
 
+const LARGEST_READ_BUFFER: usize = 512 << 10;
+
 pub(crate) struct Bucket {
     objects: Arc<dyn ObjectStore>,
     prefix: Key,
@@ -115,7 +117,10 @@ impl Bucket {
         if meta.size > limit {
             return Err(StoreError::too_large(key, meta.size, limit));
         }
-        Ok(Some((got.bytes().await.map_err(|error| self.failed("read", key, error))?, meta)))
+        let bytes = got.bytes().await.map_err(|error| self.failed("read", key, error))?;
+        // A small body is a slice of its connection's buffer, all of which a cache would then keep.
+        let is_small = bytes.len() <= LARGEST_READ_BUFFER;
+        Ok(Some((if is_small { Bytes::copy_from_slice(&bytes) } else { bytes }, meta)))
     }
 
     /// False if the condition did not hold.

@@ -6,10 +6,11 @@ use std::{
     time::Duration,
 };
 
+use futures::future::join_all;
 use tempfile::TempDir;
 
 use super::*;
-use crate::{Object, Records};
+use crate::{Guard, Object, Records};
 
 fn key(text: &str) -> Key {
     Key::parse(text).unwrap()

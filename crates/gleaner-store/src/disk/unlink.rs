@@ -7,6 +7,7 @@ use rustix::{
     fs::{self, AtFlags},
     io::Errno,
 };
+use tokio::sync::Semaphore;
 
 use super::{
     Disk,
@@ -18,16 +19,20 @@ use crate::{
 
 /// Unlinks wait on the device more than on a core, so many run side by side.
 const THREADS: usize = 16;
-/// Fewer files than this are not worth a thread.
-const LEAST_SHARE: usize = 16;
+/// What a thread takes at a time: few, so that all of them end a batch together.
+const SHARE: usize = 16;
 
 impl Disk {
     /// A durable deletion must lie in one folder, which is flushed once at the end.
     pub(super) async fn unlink(&self, deletion: Deletion<'_>) -> Vec<Fate> {
         let Deletion { objects, durable, in_order, .. } = deletion;
-        let share = objects.len().div_ceil(if in_order { 1 } else { THREADS }).max(LEAST_SHARE);
-        let shares = objects.chunks(share).map(|objects| Deletion { objects, ..deletion });
-        let fates = join_all(shares.map(|share| self.unlink_on_one_thread(share))).await.concat();
+        let threads = &Semaphore::new(THREADS);
+        let unlink = |objects| async move {
+            let _thread = threads.acquire().await;
+            self.unlink_on_one_thread(Deletion { objects, ..deletion }).await
+        };
+        let shares = objects.chunks(if in_order { usize::MAX } else { SHARE });
+        let fates = join_all(shares.map(unlink).collect::<Vec<_>>()).await.concat();
         if let Some(first) = objects.first().filter(|_| durable).map(|first| first.key.clone())
             && let Err(error) = self.off_thread(move |tree| flush(tree, &first)).await.flatten()
         {
