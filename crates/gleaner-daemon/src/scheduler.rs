@@ -2,7 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, future::join_all, stream};
+use futures::{
+    FutureExt, StreamExt,
+    channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
+    future::join_all,
+    stream,
+};
 use gleaner_core::{Event, Observer, Outcome, PassOptions, READS_AT_ONCE, Report};
 use tokio::time::{Instant, sleep};
 
@@ -17,6 +22,13 @@ use crate::{
 /// turn, for the metrics' sake: a pass always reads the gate for itself. The same ledgers are
 /// looked at for new branches, where a glance cannot see those.
 const IDLE_GATES_PER_TICK: usize = 16;
+/// Of one tick. A pass may wait for its ledger's turn, and must not keep others from a free slot.
+const WAITING_PASSES: usize = 256;
+
+struct Due {
+    ledger: Arc<Tracked>,
+    patience: Duration,
+}
 
 impl Daemon {
     /// Schedules until shutdown, and returns when every pass has closed its window.
@@ -58,15 +70,25 @@ impl Daemon {
             first_gate = (first_gate + IDLE_GATES_PER_TICK) % ledgers.len().max(1);
             ledgers.rotate_left(first_gate);
             let looks = stream::iter(ledgers.into_iter().enumerate());
-            let looks =
-                looks.map(|(at, ledger)| self.consider(site, ledger, at < IDLE_GATES_PER_TICK));
+            let (queue, due) = unbounded();
+            self.tasks
+                .spawn(self.clone().start_passes(due, site.regime.options.passes_at_once.get()));
+            let looks = looks
+                .map(|(at, ledger)| self.consider(site, ledger, at < IDLE_GATES_PER_TICK, &queue));
             looks.buffered(READS_AT_ONCE).collect::<()>().await;
+            drop(queue);
             self.sample();
             sleep(until_next_tick(site, failures)).await;
         }
     }
 
-    async fn consider(self: &Arc<Self>, site: &Site, ledger: Arc<Tracked>, gates_turn: bool) {
+    async fn consider(
+        &self,
+        site: &Site,
+        ledger: Arc<Tracked>,
+        gates_turn: bool,
+        queue: &UnboundedSender<Due>,
+    ) {
         if ledger.metrics.is_none() {
             return;
         }
@@ -84,11 +106,18 @@ impl Daemon {
         let now = ledger.collector.store().backend.now();
         let due = ledger.schedule.lock().take_due(&gate.last_seen(), is_halted, now);
         if let Some(patience) = due {
-            self.tasks.spawn(self.clone().scheduled_pass(ledger, patience));
+            // The receiver outlives every sender.
+            let _ = queue.unbounded_send(Due { ledger, patience });
         }
     }
 
-    async fn scheduled_pass(self: Arc<Self>, ledger: Arc<Tracked>, patience: Duration) {
+    /// At start-up every ledger is due, and ten thousand tasks that only wait would take megabytes.
+    async fn start_passes(self: Arc<Self>, due: UnboundedReceiver<Due>, at_once: usize) {
+        let start = |due| self.tasks.spawn(self.clone().scheduled_pass(due)).map(drop);
+        due.for_each_concurrent(at_once.saturating_add(WAITING_PASSES), start).await;
+    }
+
+    async fn scheduled_pass(self: Arc<Self>, Due { ledger, patience }: Due) {
         let options =
             PassOptions { patience, cancel: ledger.regime.ended.clone(), ..PassOptions::default() };
         self.pass(&ledger, false, options, || {}).await;
@@ -108,7 +137,7 @@ impl Daemon {
             async { (ledger.lasting.turn.lock().await, ledger.regime.pass_slots.acquire().await) };
         let _turn = options.cancel.run_until_cancelled(in_turn).await?;
         on_start();
-        // Boxed, so that the thousands that wait their turn at start-up take little memory.
+        // Boxed, so that those that wait their turn take little memory.
         Some(Box::pin(self.pass_in_turn(ledger, only_a_look, options)).await)
     }
 

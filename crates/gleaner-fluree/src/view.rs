@@ -1,9 +1,6 @@
 //! A ledger's roots and objects, as of one reading of its records.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -31,14 +28,14 @@ use crate::{
 const BRANCHES_AT_ONCE: usize = 4;
 
 /// Where the readers of one branch look for each kind.
-type Searches = HashMap<Kind, (Arc<[Key]>, Search)>;
+type Searches = BTreeMap<Kind, (Arc<[Key]>, Search)>;
 
 pub(crate) struct FlureeView {
     shared: Arc<Shared>,
     folder: Key,
     entries: BTreeMap<String, Entry>,
     branches: Vec<Branch>,
-    searches: HashMap<String, Searches>,
+    searches: BTreeMap<String, Searches>,
 }
 
 impl FlureeView {
@@ -55,12 +52,12 @@ impl FlureeView {
             }
         });
         let branches = branches.collect();
-        let mut view = Self { shared, folder, entries, branches, searches: HashMap::new() };
+        let mut view = Self { shared, folder, entries, branches, searches: BTreeMap::new() };
         view.searches = view.all_searches();
         view
     }
 
-    fn all_searches(&self) -> HashMap<String, Searches> {
+    fn all_searches(&self) -> BTreeMap<String, Searches> {
         let within = |branch: &str, kind| layout::folder(&self.folder.join(branch), kind);
         // Any branch's legacy folder may hold a dictionary for any other.
         let legacy = self.entries.keys().map(|branch| within(branch, Kind::Dictionary));
@@ -113,6 +110,9 @@ impl FlureeView {
         }
         let ordered = match record.and_then(|record| record.head) {
             Some(head) => {
+                // No journal will want it until the next build, which in an idle ledger is never.
+                let files = roots.get(&head.root.digest).into_iter().flat_map(|found| &found.files);
+                files.for_each(|file| self.shared.blobs.stored_roots.remove(file));
                 chain::order(&roots, head.root.digest, head.published, &self.id_of(&branch.name))
             }
             None => roots.keys().map(|digest| (*digest, Standing::Unrecorded)).collect(),

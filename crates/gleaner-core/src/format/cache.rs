@@ -27,6 +27,10 @@ impl<V: Clone> WriteCache<V> {
         self.0.get(&(file.key.clone(), file.stamp.clone())).map(|(value, _)| value)
     }
 
+    pub fn remove(&self, file: &Object) {
+        self.0.remove(&(file.key.clone(), file.stamp.clone()));
+    }
+
     pub fn insert(&self, file: &Object, value: V, bytes: usize) {
         self.0.insert((file.key.clone(), file.stamp.clone()), (value, (bytes + OVERHEAD) as u64));
     }
