@@ -54,6 +54,12 @@ impl Digest {
         self.0[..6].iter().fold(0, |mark, byte| mark << 8 | u64::from(*byte))
     }
 
+    pub(crate) fn with_extension(self, extension: &str) -> String {
+        let mut name = String::with_capacity(self.0.len() * 2 + 1 + extension.len());
+        HEXLOWER.encode_append(&self.0, &mut name);
+        name + "." + extension
+    }
+
     pub(crate) fn from_hex(text: &str) -> Option<Self> {
         let mut digest = [0; 32];
         (text.len() == 64 && HEXLOWER.decode_mut(text.as_bytes(), &mut digest).is_ok())

@@ -52,7 +52,7 @@ pub(crate) fn shared_dictionaries(ledger: &Key) -> Key {
 }
 
 pub(crate) fn file_name(cid: Cid) -> String {
-    format!("{}.{}", cid.digest, place(cid.kind).1)
+    cid.digest.with_extension(place(cid.kind).1)
 }
 
 /// The digest that a file's name states, whatever its extension.

@@ -71,6 +71,12 @@ impl ObjectList {
         record.text().unpack()
     }
 
+    pub(crate) fn is_named(&self, at: usize, name: &str) -> bool {
+        let mut record = self.cursor(self.starts[at]);
+        record.folder();
+        record.text().is(name)
+    }
+
     /// Brings each folder's objects together, with those of the folders below it after them.
     pub(crate) fn group_by_folder(&mut self) {
         let mut order: Vec<_> = (0..self.folders.len()).collect();
@@ -173,6 +179,19 @@ impl<'a> Cursor<'a> {
 }
 
 impl Text<'_> {
+    /// Without unpacking, since a mark asks once for each reference of each version.
+    fn is(self, text: &str) -> bool {
+        const DIGITS: &[u8; 16] = b"0123456789abcdef";
+        let digits = |byte: &u8| [byte >> 4, byte & 15].map(|digit| DIGITS[usize::from(digit)]);
+        match self {
+            Self::Plain(bytes) => bytes == text.as_bytes(),
+            Self::Framed(before, hash, after) => {
+                let hex = text.strip_prefix(before).and_then(|rest| rest.strip_suffix(after));
+                hex.is_some_and(|hex| hash.iter().flat_map(digits).eq(hex.bytes()))
+            }
+        }
+    }
+
     fn unpack(self) -> String {
         match self {
             Self::Plain(bytes) => String::from_utf8_lossy(bytes).into(),
@@ -236,6 +255,16 @@ mod tests {
         fn every_object_comes_back_as_it_went_in(objects in vec(object(), 0..400)) {
             let list: ObjectList = objects.iter().cloned().collect();
             prop_assert_eq!((0..list.len()).map(|at| list.get(at)).collect::<Vec<_>>(), objects);
+        }
+
+        #[test]
+        fn an_object_has_its_name_and_no_other(a in object(), b in object(), cut: prop::sample::Index) {
+            let (list, name) = (ObjectList::from_iter([a.clone()]), a.key.name());
+            let mut shorter: Vec<_> = name.chars().collect();
+            shorter.remove(cut.index(shorter.len()));
+            prop_assert!(list.is_named(0, name));
+            prop_assert!(!list.is_named(0, &String::from_iter(shorter)));
+            prop_assert_eq!(list.is_named(0, b.key.name()), b.key.name() == name);
         }
     }
 }

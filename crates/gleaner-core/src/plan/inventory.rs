@@ -74,7 +74,7 @@ impl Inventory {
 
     /// The objects with this last segment, in any folder.
     pub(crate) fn named(&self, name: &str) -> impl Iterator<Item = usize> + Clone {
-        self.by_name.like(name).filter(move |at| self.objects.name(*at) == name)
+        self.by_name.like(name).filter(move |at| self.objects.is_named(*at, name))
     }
 
     /// The objects anywhere below `folder`.
@@ -95,7 +95,7 @@ impl Inventory {
             let alike = self.by_name.like(name);
             reference.folders.iter().filter_map(move |folder| {
                 let is_it = |at: &usize| {
-                    self.objects.folder(*at) == folder && self.objects.name(*at) == name
+                    self.objects.folder(*at) == folder && self.objects.is_named(*at, name)
                 };
                 alike.clone().find(is_it)
             })

@@ -58,7 +58,23 @@ impl Tree {
         fs::open(&self.path, FOLDER, Mode::empty()).map_err(failure(self.path.display()))
     }
 
+    /// The same walk in one system call, which also follows no link. After any failure, the walk
+    /// by segments tells what is wrong.
+    #[cfg(target_os = "linux")]
+    fn open_at_once(&self, path: &str, flags: OFlags) -> Option<OwnedFd> {
+        let path = path.split('/').all(is_plain_segment).then(|| self.path.join(path))?;
+        fs::openat2(fs::CWD, path, flags, Mode::empty(), fs::ResolveFlags::NO_SYMLINKS).ok()
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn open_at_once(&self, _path: &str, _flags: OFlags) -> Option<OwnedFd> {
+        None
+    }
+
     pub(super) fn folder(&self, path: &str) -> Result<Option<OwnedFd>> {
+        if let Some(folder) = self.open_at_once(path, FOLDER) {
+            return Ok(Some(folder));
+        }
         let mut folder = self.root()?;
         for name in segments(path)? {
             let Some(next) = subfolder(&folder, name, path)? else { return Ok(None) };
@@ -68,6 +84,9 @@ impl Tree {
     }
 
     pub(super) fn make_folder(&self, path: &str) -> Result<OwnedFd> {
+        if let Some(folder) = self.open_at_once(path, FOLDER) {
+            return Ok(folder);
+        }
         let mut folder = self.root()?;
         for name in segments(path)? {
             if let Some(next) = subfolder(&folder, name, path)? {
@@ -90,11 +109,17 @@ impl Tree {
     }
 
     pub(super) fn open_file(&self, key: &Key) -> Result<Option<(File, Stamp)>> {
-        let Some(folder) = self.folder(key.folder())? else { return Ok(None) };
-        let file = match fs::openat(folder, key.name(), FILE | OFlags::RDONLY, Mode::empty()) {
-            Err(Errno::NOENT | Errno::NAMETOOLONG) => return Ok(None),
-            Err(Errno::LOOP) => return Err(link(key)),
-            opened => opened.map_err(failure(key))?,
+        let flags = FILE | OFlags::RDONLY;
+        let file = match self.open_at_once(key.as_str(), flags) {
+            Some(file) => file,
+            None => {
+                let Some(folder) = self.folder(key.folder())? else { return Ok(None) };
+                match fs::openat(folder, key.name(), flags, Mode::empty()) {
+                    Err(Errno::NOENT | Errno::NAMETOOLONG) => return Ok(None),
+                    Err(Errno::LOOP) => return Err(link(key)),
+                    opened => opened.map_err(failure(key))?,
+                }
+            }
         };
         let stamp = regular(&fs::fstat(&file).map_err(failure(key))?, key)?;
         Ok(Some((file.into(), stamp)))
