@@ -77,7 +77,7 @@ impl Collector {
         self.finish(report, verified)
     }
 
-    /// Plans and releases, holding the ledger's pass lock throughout.
+    /// Plans and releases, with no other pass on the ledger in between.
     pub async fn collect(&self, options: &PassOptions) -> Report {
         let restored = Arc::new(AtomicU64::new(0));
         let (counter, outer) = (restored.clone(), options.observer.clone());
@@ -158,19 +158,8 @@ impl Collector {
             let plan =
                 self.settled_plan(begun.take(), self.policy, options, Mending::On, report).await?;
             plan.check_whole()?;
-            let (remembering, release) =
-                (self.remember(&plan), Release::new(self, &plan, lock, options, report));
-            // Only the heads could be learnt again after a release that has hidden versions.
-            let released = if plan.journals.is_empty()
-                && plan.memory.adds_only_heads_to(&plan.stored_memory.0)
-            {
-                let (remembered, released) = futures::join!(remembering, release.run());
-                remembered.map_err(Interrupt::Failed).and(released)
-            } else {
-                remembering.await?;
-                release.run().await
-            };
-            match released {
+            self.remember(&plan).await?;
+            match Release::new(self, &plan, lock, options, report).run().await {
                 Ok(()) => return Ok(()),
                 Err(Interrupt::Replan) => {}
                 Err(Interrupt::Failed(error)) => return Err(error),

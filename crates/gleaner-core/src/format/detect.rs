@@ -24,6 +24,18 @@ pub struct Detect {
     owners: Mutex<HashMap<String, usize>>,
 }
 
+struct Claim {
+    format: Arc<dyn Format>,
+    folder: Key,
+    listing: Listing,
+}
+
+impl Claim {
+    fn is_by(&self, format: &Arc<dyn Format>) -> bool {
+        Arc::ptr_eq(&self.format, format)
+    }
+}
+
 impl Detect {
     pub fn new(
         backend: Arc<dyn Backend>,
@@ -48,28 +60,35 @@ impl Detect {
     }
 
     async fn search(&self) -> Result<Vec<Arc<dyn Format>>> {
-        const SOLE: usize = 0;
-        let formats: &Vec<_> = &[&self.sole].into_iter().chain(&self.tables).cloned().collect();
-        let claimant = |folder: Key, listing| async move {
-            for (at, format) in formats.iter().enumerate() {
+        let all: Vec<_> = [&self.sole].into_iter().chain(&self.tables).collect();
+        let mut claims = self.claims_of(&all).await?;
+        if claims.iter().any(|claim| claim.is_by(&self.sole)) {
+            if self.sole.is_present().await? {
+                return Ok(vec![self.sole.clone()]);
+            }
+            // Its sign was a false one, and may have hidden tables below it.
+            claims = self.claims_of(&all[1..]).await?;
+        }
+        let has_claimed = |format: &&Arc<dyn Format>| claims.iter().any(|c| c.is_by(format));
+        let found: Vec<_> = self.tables.iter().filter(has_claimed).cloned().collect();
+        if found.len() == 1 {
+            *self.claimed.lock() =
+                Some(claims.into_iter().map(|c| (c.folder, c.listing)).collect());
+        }
+        Ok(found)
+    }
+
+    async fn claims_of(&self, formats: &[&Arc<dyn Format>]) -> Result<Vec<Claim>> {
+        let claim = |folder: Key, listing| async move {
+            for format in formats {
                 if format.claims(&folder, &listing).await? {
-                    return Ok(Some((at, listing)));
+                    return Ok(Some(Claim { format: Arc::clone(format), folder, listing }));
                 }
             }
             Ok(None)
         };
-        let claims = walk(&*self.backend, |_| None, claimant).await?;
-        let has_claimed = |at: &usize| claims.iter().any(|(_, (claimant, _))| claimant == at);
-        if has_claimed(&SOLE) && self.sole.is_present().await? {
-            return Ok(vec![self.sole.clone()]);
-        }
-        let found: Vec<_> =
-            (SOLE + 1..formats.len()).filter(has_claimed).map(|at| formats[at].clone()).collect();
-        if found.len() == 1 && !has_claimed(&SOLE) {
-            let claimed = claims.into_iter().map(|(folder, (_, listing))| (folder, listing));
-            *self.claimed.lock() = Some(claimed.collect());
-        }
-        Ok(found)
+        let claims = walk(&*self.backend, |_| None, claim).await?;
+        Ok(claims.into_iter().map(|(_, claim)| claim).collect())
     }
 
     fn only(&self) -> Option<&Arc<dyn Format>> {

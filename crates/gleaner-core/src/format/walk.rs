@@ -30,7 +30,7 @@ where
     search_folders(backend, &[], known, visit).await
 }
 
-/// The same, where `visit` also says which folders to go into. The search is sure to come to
+/// The same, where `visit` also says which folders to go into. The search is likely to come to
 /// `expected`, so those are listed at once and not level by level.
 pub async fn search_folders<T, F>(
     backend: &dyn Backend,

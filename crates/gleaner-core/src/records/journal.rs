@@ -89,7 +89,6 @@ impl Journal {
         Ok(journals)
     }
 
-    /// Only straight after a look, which fails if the table has been dropped.
     pub(crate) async fn save(&self, shelf: &Shelf) -> Result<()> {
         self.slot(shelf).await?.save(None, self).await
     }

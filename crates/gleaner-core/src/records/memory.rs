@@ -71,16 +71,7 @@ impl Memory {
         Ok((memory.unwrap_or_default(), revision))
     }
 
-    pub(crate) fn adds_only_heads_to(&self, earlier: &Self) -> bool {
-        let Self { heads: _, unleased_write, strays, fork_only, disowned } = self;
-        (unleased_write, strays, fork_only, disowned)
-            == (&earlier.unleased_write, &earlier.strays, &earlier.fork_only, &earlier.disowned)
-    }
-
     pub(crate) async fn save(&self, shelf: &Shelf, expected: Option<&Revision>) -> Result<()> {
-        if expected.is_none() {
-            shelf.check_table_remains().await?;
-        }
         shelf.state(NAME, Access::Write).await?.save(expected, self).await
     }
 }

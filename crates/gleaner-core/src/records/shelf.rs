@@ -100,7 +100,7 @@ impl Shelf {
     }
 
     /// A new record would bring a dropped table's folder back, and catalogs would list a ghost.
-    pub(super) async fn check_table_remains(&self) -> Result<()> {
+    async fn check_table_remains(&self) -> Result<()> {
         match &self.table {
             Some(table) => table.screen().await,
             None => Ok(()),
@@ -278,13 +278,15 @@ impl<'a> Slot<'a> {
         Ok(self.records.swap(&self.key, expected, bytes).await?)
     }
 
-    /// Writes a record that only the holder of the pass lock writes. The caller has just seen that
-    /// the table remains.
-    pub(super) async fn save<D: Document>(
+    /// Writes a record that only the holder of the pass lock writes.
+    pub(crate) async fn save<D: Document>(
         &self,
         expected: Option<&Revision>,
         body: &D,
     ) -> Result<()> {
+        if expected.is_none() {
+            self.shelf.check_table_remains().await?;
+        }
         let bytes = document::encode(&self.shelf.owner, body);
         match self.records.swap(&self.key, expected, bytes.clone()).await {
             Ok(true) => Ok(()),

@@ -131,10 +131,7 @@ impl<'a> Review<'a> {
             Retention { policy: &plan.policy, now, branches, leases, sightings: &plan.sightings };
         let mut unmarked = view.versions().await?;
         let mut borrowed_heads = unmarked.iter().flat_map(|version| &version.stands_in_for);
-        if borrowed_heads.any(|key| self.set_aside.contains(key)) {
-            // Planning puts it back.
-            return Err(Interrupt::Replan);
-        }
+        let a_head_is_aside = borrowed_heads.any(|key| self.set_aside.contains(key));
         let is_doomed = |version: &Version| {
             self.doomed.get(&version.id) == Some(&&version.files[..])
                 && retention.judge(version).verdict == Verdict::Goes
@@ -176,7 +173,8 @@ impl<'a> Review<'a> {
         }
         drop(opened);
         self.marked_parts = claimed.into_inner();
-        Ok(())
+        // Planning puts that back. Said last, so that this look has put back all that it can.
+        if a_head_is_aside { Err(Interrupt::Replan) } else { Ok(()) }
     }
 
     /// Puts back each hidden version that has gained a reference. Says whether there was one.
