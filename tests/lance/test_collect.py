@@ -140,6 +140,12 @@ def test_users_own_files_stay(gleaner: Gleaner, dataset: Dataset):
     assert dataset.collectable() == own.keys()
 
 
+def test_a_folder_named_like_one_of_flurees_hides_no_table(gleaner: Gleaner, dataset: Dataset):
+    dataset.churn().store.objects.write("@shared/notes.txt", b"not Fluree's")
+
+    assert gleaner.collect(dataset.store, *EVERYTHING).ledger.expired == 2
+
+
 def test_managed_blobs_all_stay(gleaner: Gleaner, dataset: Dataset):
     """Compaction leaves them under the names of dead data files."""
     dataset.write(kinds.blob_rows(b"a"), "create", data_storage_version="2.2")

@@ -100,6 +100,47 @@ def test_pylance_appends_tags_and_branches_beside_a_daemon(gleaner: Gleaner, dat
     gleaner.verify(dataset.store, "--min-age", "30d")
 
 
+def test_a_plan_that_began_before_another_pass_is_not_used(
+    gleaner: Gleaner, dataset: Dataset, s3_proxy: Proxy
+):
+    """It has seen no journal, so the files of the hidden versions would look like orphans."""
+    backdate(dataset.churn().store)
+    before = dataset.contents()
+    gleaner.collect(dataset.store, "--keep", "9")
+
+    with (
+        s3_proxy.delaying(lambda request: request.method == "PUT") as wait_for_locking,
+        s3_proxy.delaying(lambda request: "_refs" in request.target) as wait_for_planning,
+    ):
+        late = gleaner.start_on(dataset.store.through(s3_proxy), "collect", *HEADS_ONLY)
+        wait_for_locking()
+        wait_for_planning()
+        gleaner.collect(dataset.store, *HEADS_ONLY, "--undo", "1h")
+    late.expect(0)
+
+    gleaner.start_on(dataset.store, "restore", "--ledger", "t").expect(0)
+    assert dataset.contents() == before
+
+
+def test_a_table_that_is_dropped_during_a_look_gets_no_journal(
+    gleaner: Gleaner, dataset: Dataset, s3_proxy: Proxy
+):
+    store = dataset.churn().store
+    backdate(store)
+
+    def looks_for_clones_in_a_window(request: Request) -> bool:
+        is_open = any(b'"releasing"' in earlier.body for earlier in s3_proxy.requests)
+        return is_open and "delimiter" in request.target
+
+    with s3_proxy.delaying(looks_for_clones_in_a_window) as wait_for_look:
+        collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
+        wait_for_look()
+        store.objects.take(store.objects.sizes())
+    collect.wait()
+
+    assert not store.objects.sizes()
+
+
 @pytest.mark.backends("disk")
 def test_a_daemon_does_not_bring_a_dropped_table_back(gleaner: Gleaner, dataset: Dataset):
     daemon = gleaner.serve(dataset.churn().store, *HEADS_ONLY, "--interval", "1h")

@@ -13,8 +13,6 @@ use crate::{
 
 /// Batches in flight for one ledger, when nothing slows the pace.
 const BATCHES_AT_ONCE: usize = 2;
-/// The same, for the up to one batch's worth of versions that a slice hides.
-const HIDING_BATCHES: usize = 4;
 const LEAST_WORTH_A_REQUEST: usize = 100;
 
 pub(crate) struct Sweep<'a> {
@@ -87,7 +85,7 @@ impl Sweep<'_> {
         let batches = match prey {
             // Nothing else can go until these have.
             Prey::VersionFiles if self.is_side_by_side() => {
-                (objects / LEAST_WORTH_A_REQUEST).min(HIDING_BATCHES).max(fewest)
+                (objects / LEAST_WORTH_A_REQUEST).min(BATCHES_AT_ONCE).max(fewest)
             }
             _ => fewest,
         };
