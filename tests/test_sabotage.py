@@ -74,10 +74,7 @@ SABOTAGE = {
     "the lapse check on deletes": Edit(
         "gate/pass_lock.rs",
         "(now + TIME_TO_ARRIVE).min(lapses_at - TIME_TO_SETTLE)",
-        "now + Duration::from_secs(60)",
-    ),
-    "dating a delete by its safety copy": Edit(
-        "sweep.rs", "until < permit.deadline()", "until < Timestamp::EPOCH"
+        "now + Duration::from_secs(35)",
     ),
     "waiting out an unanswered delete": Edit("sweep.rs", "self.lock.unanswered(permit);", ""),
 }

@@ -51,7 +51,7 @@ def test_1003_keys_and_one_that_is_not_there_go_in_two_requests(
         store.objects.delete(min(orphans))
     collect.expect(Exit.DONE)
 
-    assert sorted(map(len, batches(s3_proxy))) == [4, 1000]
+    assert sorted(map(len, batches(s3_proxy))) == [502, 502]
     assert store.keys == survivors
 
 

@@ -13,6 +13,8 @@ mod database;
 mod link;
 pub mod scale;
 mod scenario;
+#[cfg(test)]
+mod scripted;
 mod spelling;
 mod tags;
 mod world;

@@ -19,11 +19,11 @@ fn a_fixed_set_of_seeds_keeps_every_promise() {
     }
 }
 
-/// In the first two, a rebase brings back an old head, and a root's age has to start again. In the
-/// third, a plan stalls until the head that it read has been released.
+/// In each, a rebase brings back an old head, and a root's age has to start again. A change to the
+/// order of a pass's requests makes them other runs; `docs/testing.md` says how to find new ones.
 #[test]
-fn seeds_that_once_broke_a_promise_keep_it() {
-    for seed in [628, 56_745, 4_027] {
+fn seeds_with_a_rare_race_keep_every_promise() {
+    for seed in [10_335, 25_213, 40_367, 48_568] {
         assert_eq!(run(seed, false).violation, None, "seed {seed}");
     }
 }
