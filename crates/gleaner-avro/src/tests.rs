@@ -1,5 +1,5 @@
 use apache_avro::{Writer, types::Value};
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use serde_json::json;
 
 use super::{container::MARKER, *};
@@ -148,11 +148,7 @@ fn a_snappy_block_cannot_claim_more_than_it_could_hold() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(gleaner_testing::seeded())]
 
     #[test]
     fn what_apache_avro_writes_is_read_back(number: i64, bytes: Vec<u8>, texts: Vec<String>) {

@@ -214,7 +214,7 @@ where
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
@@ -260,11 +260,7 @@ pub(crate) mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(gleaner_testing::seeded())]
 
         #[test]
         fn a_file_that_is_cut_short_is_refused(share in 0.0..1.0_f64) {

@@ -155,7 +155,7 @@ fn real(place: Location) -> Location {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -176,11 +176,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(gleaner_testing::seeded())]
 
         #[test]
         fn no_path_leads_out_of_the_store(text in "(s3a?://b|file:/{0,3})?(/|w|\\.|%|é|:){0,12}") {

@@ -71,12 +71,8 @@ fn path(text: &str) {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{
-        collection::vec,
-        prelude::*,
-        sample::{Index, select},
-        test_runner::RngSeed,
-    };
+    use gleaner_testing::altered;
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -93,18 +89,6 @@ mod tests {
         include_bytes!("../samples/names"),
     ];
 
-    /// Digits are the likeliest to leave JSON whole.
-    fn altered(samples: &'static [&'static [u8]]) -> impl Strategy<Value = Vec<u8>> {
-        let changes = vec((any::<Index>(), prop_oneof![b'0'..=b'9', any::<u8>()]), 0..4);
-        (select(samples), changes).prop_map(|(sample, changes)| {
-            let mut bytes = sample.to_vec();
-            for (at, byte) in changes {
-                *at.get_mut(&mut bytes) = byte;
-            }
-            bytes
-        })
-    }
-
     #[test]
     fn the_samples_are_whole() {
         assert!(AVRO[..2].iter().all(|list| !manifest::list(list).unwrap().is_empty()));
@@ -115,11 +99,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(gleaner_testing::seeded())]
 
         #[test]
         fn an_altered_manifest_is_read_or_refused(bytes in altered(&AVRO)) {

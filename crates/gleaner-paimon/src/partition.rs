@@ -107,7 +107,7 @@ impl fmt::Display for Value<'_> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -135,11 +135,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(gleaner_testing::seeded())]
 
         #[test]
         fn any_bytes_give_one_folder_for_each_key(bytes: Vec<u8>) {
