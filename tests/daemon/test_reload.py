@@ -12,6 +12,7 @@ from tests.harness.backends import Stores
 from tests.harness.daemon import Daemon
 from tests.harness.gleaner import Gleaner
 from tests.harness.oracle import Oracle
+from tests.harness.recipes import LEDGER
 from tests.harness.store import Store
 from tests.harness.waiting import eventually, throughout
 
@@ -82,6 +83,41 @@ def test_a_pass_under_the_old_settings_does_not_go_on(service: Service, stores: 
     eventually(lambda: not daemon.ledger()["gate"]["pass_running"], "the pass to stop", within=15)
     left = store.keys
     assert throughout(1.5, lambda: store.keys == left)
+    assert Oracle(store).garbage()
+
+
+def queued_across_a_reload(service: Service, store: Store, settings: str) -> dict:
+    """Asks for a pass behind a slow one, reloads, and answers with how it ended."""
+    before = store.keys
+    daemon = service.start(f"{HEADS_ONLY}\nwriters = 'leased'\ndelete-rate = 2", store)
+    eventually(lambda: store.keys != before, "the pass to start deleting")
+    queued = daemon.post("/v1/passes", ledger=LEDGER).expect(202).json
+    assert queued["state"] == "queued"
+
+    assert "reloaded" in service.reload(settings, store)
+
+    target, ends = f"/v1/passes/{queued['id']}", {"finished", "cancelled"}
+    eventually(lambda: daemon.get(target).json["state"] in ends, "the pass to end")
+    return daemon.get(target).json
+
+
+def test_a_queued_pass_runs_under_the_new_settings(service: Service, stores: Stores):
+    store = stores.copy_of(recipes.long_chain)
+
+    ended = queued_across_a_reload(service, store, "keep = 99")
+
+    assert ended["state"] == "finished"
+    assert ended["report"]["versions"]["kept"] > 1
+    assert ended["report"]["versions"]["expired"] == 0
+
+
+def test_a_queued_pass_is_cancelled_if_its_ledger_is_now_left_out(service: Service, stores: Stores):
+    store = stores.copy_of(recipes.long_chain)
+
+    ended = queued_across_a_reload(service, store, f"{HEADS_ONLY}\nexclude = '*'")
+
+    assert ended["state"] == "cancelled"
+    assert "report" not in ended
     assert Oracle(store).garbage()
 
 

@@ -1,8 +1,8 @@
 //! Passes that a client asked for.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, convert::Infallible, future::pending, sync::Arc};
 
-use gleaner_core::{Event, Observer, PATIENCE, PassOptions};
+use gleaner_core::{Event, Observer, PATIENCE, PassOptions, Report};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -24,6 +24,7 @@ pub(crate) struct Passes(Mutex<VecDeque<Arc<Requested>>>);
 struct Requested {
     view: watch::Sender<PassView>,
     orphans: Option<bool>,
+    /// Fires when the client cancels it, or at shutdown.
     cancel: CancellationToken,
 }
 
@@ -39,12 +40,7 @@ impl Daemon {
         body: &PassBody,
     ) -> Result<PassView, Problem> {
         let wait = duration_field("wait", body.wait.as_deref(), WAIT_RANGE)?.unwrap_or_default();
-        let ledger = self.find(body.store.as_deref(), &body.ledger).await?;
-        if ledger.metrics.is_none() {
-            let detail = "--ledger, --exclude or --shard leaves this ledger to another process";
-            return Err(Problem::forbidden(detail));
-        }
-        self.setup().site(&ledger.collector.store().name).map_or(Ok(()), Site::check_patterns)?;
+        let ledger = self.find_selected(body.store.as_deref(), &body.ledger).await?;
         let mut view = self.enqueue(ledger, body).view.subscribe();
         let _ = tokio::time::timeout(wait, view.wait_for(PassView::has_ended)).await;
         Ok(view.borrow().clone())
@@ -59,6 +55,20 @@ impl Daemon {
             pass.cancel.cancel();
         }
         Ok(pass.view.borrow().clone())
+    }
+
+    async fn find_selected(
+        &self,
+        store: Option<&str>,
+        name: &str,
+    ) -> Result<Arc<Tracked>, Problem> {
+        let ledger = self.find(store, name).await?;
+        if ledger.metrics.is_none() {
+            let detail = "--ledger, --exclude or --shard leaves this ledger to another process";
+            return Err(Problem::forbidden(detail));
+        }
+        self.setup().site(&ledger.collector.store().name).map_or(Ok(()), Site::check_patterns)?;
+        Ok(ledger)
     }
 
     /// Joins an equal pass that has yet to start, so that requests cannot pile up.
@@ -88,7 +98,7 @@ impl Daemon {
         {
             passes.remove(oldest);
         }
-        let cancel = ledger.regime.ended.child_token();
+        let cancel = self.shutdown.child_token();
         let pass =
             Arc::new(Requested { view: watch::Sender::new(view), orphans: body.orphans, cancel });
         passes.push_back(pass.clone());
@@ -96,25 +106,63 @@ impl Daemon {
         pass
     }
 
-    async fn run_requested(self: Arc<Self>, ledger: Arc<Tracked>, pass: Arc<Requested>) {
+    async fn run_requested(self: Arc<Self>, mut ledger: Arc<Tracked>, pass: Arc<Requested>) {
+        let (state, report) = loop {
+            let stop = ledger.regime.ended.child_token();
+            let relay = async {
+                pass.cancel.cancelled().await;
+                stop.cancel();
+                pending::<Infallible>().await
+            };
+            let report = tokio::select! {
+                biased;
+                never = relay => match never {},
+                report = self.run_until(stop.clone(), &ledger, &pass) => report,
+            };
+            if report.is_none()
+                && let Some(Some(next)) =
+                    pass.cancel.run_until_cancelled(self.after_reload(&ledger)).await
+            {
+                // Its client still waits, and nothing was done under the old settings.
+                ledger = next;
+            } else if stop.is_cancelled() {
+                break (PassState::Cancelled, report);
+            } else {
+                break (PassState::Finished, report);
+            }
+        };
+        pass.view
+            .send_modify(|view| (view.state, view.progress, view.report) = (state, None, report));
+    }
+
+    /// `None` if it was stopped before it began.
+    async fn run_until(
+        &self,
+        stop: CancellationToken,
+        ledger: &Tracked,
+        pass: &Arc<Requested>,
+    ) -> Option<Report> {
         let watched = pass.clone();
         let options = PassOptions {
             patience: PATIENCE,
             orphans: pass.orphans,
             keys: false,
             stop_at: None,
-            cancel: pass.cancel.clone(),
+            cancel: stop,
             observer: Observer::new(move |event| {
                 watched.view.send_modify(|view| follow(view, event))
             }),
         };
         let only_a_look = pass.view.borrow().dry_run && !ledger.regime.options.dry_run;
         let start = || pass.view.send_modify(|view| view.state = PassState::Running);
-        let report = self.pass(&ledger, only_a_look, options, start).await;
-        let state =
-            if pass.cancel.is_cancelled() { PassState::Cancelled } else { PassState::Finished };
-        pass.view
-            .send_modify(|view| (view.state, view.progress, view.report) = (state, None, report));
+        self.pass(ledger, only_a_look, options, start).await
+    }
+
+    /// The same ledger under the settings in force, if those allow it a pass.
+    async fn after_reload(&self, Tracked { collector, .. }: &Tracked) -> Option<Arc<Tracked>> {
+        let found = self.find_selected(Some(&collector.store().name), collector.name()).await;
+        // While its store cannot be listed, it stays under the old ones.
+        found.ok().filter(|ledger| !ledger.regime.ended.is_cancelled())
     }
 }
 
