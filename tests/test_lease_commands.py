@@ -100,8 +100,10 @@ def test_a_command_is_ended_when_its_lease_is_lost(client: Client):
 
 
 def test_sigterm_reaches_the_command_and_frees_the_lease(client: Client):
-    script = "trap 'echo terminated; exit 9' TERM; echo ready; while :; do sleep 0.1; done"
-    build = client("build", MAIN, "--", "timeout", "60", "sh", "-c", script)
+    # Not under `timeout`, which would send the shell a second signal as it exits.
+    for_a_minute = "for _ in $(seq 600); do sleep 0.1; done"
+    script = f"trap 'echo terminated; exit 9' TERM; echo ready; {for_a_minute}"
+    build = client("build", MAIN, "--", "sh", "-c", script)
     build.wait_for_output("ready")
 
     build.send(signal.SIGTERM)

@@ -4,6 +4,7 @@ use std::{ffi::OsString, time::Duration};
 
 use gleaner_core::{LeaseKind, PATIENCE, duration, fingerprint, ledger_of_lease};
 use gleaner_daemon::wire::{Granted, LeaseBody};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::supervise::Supervisor;
@@ -32,6 +33,7 @@ pub(super) async fn take(
     let body = body(&wish, address, options)?;
     let desk = Desk::reach(&options.reach, Purpose::Write).await?;
     let (mut signals, cancel) = (Signals::listen()?, CancellationToken::new());
+    let asked_at = Instant::now();
     let taking = async {
         let granted = desk.take(wish.kind, &body, &cancel).await?;
         outlast_window(&desk, granted, options.ttl, &cancel).await
@@ -47,7 +49,8 @@ pub(super) async fn take(
         }
         return Ok(Exit::Done);
     }
-    let ended = Supervisor { desk: &desk, id, ttl: options.ttl }.run(command, signals).await;
+    let supervisor = Supervisor { desk: &desk, id, ttl: options.ttl, asked_at };
+    let ended = supervisor.run(command, signals).await;
     if let Err(failure) = desk.release(id).await {
         output::complain(&format!("{id} was not released, and will lapse: {}", failure.message));
     }

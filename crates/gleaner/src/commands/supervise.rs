@@ -23,11 +23,14 @@ use crate::{
 
 /// Between SIGTERM and SIGKILL.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
+const NO_ANSWER: &str = "the renewal got no answer";
 
 pub(super) struct Supervisor<'a> {
     pub(super) desk: &'a Desk,
     pub(super) id: &'a str,
     pub(super) ttl: Duration,
+    /// The time to live may have begun at any moment since.
+    pub(super) asked_at: Instant,
 }
 
 struct Running {
@@ -40,8 +43,12 @@ struct Running {
 
 impl Supervisor<'_> {
     pub(super) async fn run(&self, command: &[OsString], mut signals: Signals) -> Result<Exit> {
+        let fresh_at = tokio::select! {
+            fresh_at = self.freshen() => fresh_at?,
+            _ = signals.next() => return Err(Failure::new(Exit::Failed, "interrupted")),
+        };
         let mut running = Running::start(command, self.id)?;
-        let mut renewing = std::pin::pin!(self.renew_until_lost());
+        let mut renewing = std::pin::pin!(self.renew_until_lost(fresh_at));
         let mut was_signalled = false;
         loop {
             tokio::select! {
@@ -65,13 +72,26 @@ impl Supervisor<'_> {
         }
     }
 
+    /// A grant that was slow to arrive may have lapsed on its way, and a window opened since.
+    async fn freshen(&self) -> Result<Instant> {
+        if self.asked_at.elapsed() < self.ttl / 4 {
+            return Ok(self.asked_at);
+        }
+        let mut cause = NO_ANSWER.to_owned();
+        let renewed = timeout(self.ttl, self.renew(&mut cause)).await;
+        renewed.ok().flatten().ok_or_else(|| {
+            let message = format!("the command was not run, because its lease lapsed: {cause}");
+            Failure::new(Exit::Failed, message)
+        })
+    }
+
     /// Answers with the cause, a little before the lease runs out if it can.
-    async fn renew_until_lost(&self) -> String {
+    async fn renew_until_lost(&self, fresh_at: Instant) -> String {
         let trusted_for = self.ttl - (self.ttl / 8).min(TIME_TO_STOP * 2);
-        let mut deadline = Instant::now() + trusted_for;
+        let mut deadline = fresh_at + trusted_for;
         loop {
             sleep(self.ttl / 4).await;
-            let mut cause = "the renewal got no answer".to_owned();
+            let mut cause = NO_ANSWER.to_owned();
             match timeout_at(deadline, self.renew(&mut cause)).await {
                 Ok(Some(asked_at)) => deadline = asked_at + trusted_for,
                 Ok(None) | Err(_) => return cause,
