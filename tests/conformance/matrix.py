@@ -21,8 +21,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _AT_ONCE = 8
-_AT_ONCE_ON_DISK = 16
+_CRASHES_AT_ONCE_ON_DISK = 16
 """There a pass is held up at every call, and so asleep for most of its life."""
+_AT_ONCE_ON_AZURITE = 2
+"""It answers on one thread, so more passes only wait in line, until their requests time out."""
 _ATTEMPTS = 6
 
 
@@ -40,6 +42,7 @@ class Matrix:
     def __init__(self, binary: Path, adapter: Adapter, case: Case, stores: Stores) -> None:
         self.binary, self.adapter, self.case, self._stores = binary, adapter, case, stores
         self._options = (*HEADS_ONLY, *case.options)
+        self.at_once = _AT_ONCE_ON_AZURITE if case.backend == "azure" else _AT_ONCE
 
         store = self._make_store()
         self.needs = adapter.needs(store)
@@ -51,7 +54,7 @@ class Matrix:
             "even a pass that is left alone goes wrong"
         )
 
-        at_once = _AT_ONCE_ON_DISK if case.backend == "disk" else _AT_ONCE
+        at_once = _CRASHES_AT_ONCE_ON_DISK if case.backend == "disk" else self.at_once
         crashes = side_by_side(self._crash, points_around(calls), at_once)
         self.crashes = [crash for crash in crashes if crash]
 
@@ -111,6 +114,6 @@ def own_records(keys: Iterable[str]) -> set[str]:
     return {key for key in keys if ".gleaner" in key.split("/")}
 
 
-def side_by_side(work: Callable[[T], R], items: Iterable[T], at_once: int = _AT_ONCE) -> list[R]:
+def side_by_side(work: Callable[[T], R], items: Iterable[T], at_once: int) -> list[R]:
     with ThreadPoolExecutor(at_once) as pool:
         return list(pool.map(work, items))

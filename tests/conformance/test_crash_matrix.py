@@ -87,7 +87,7 @@ def recoveries(matrix: Matrix) -> list[Recovery]:
         keys = matrix.keys_in(crash.store, left)
         return Recovery(crash, status, reports, lines, keys, own_records(left))
 
-    return side_by_side(recover, matrix.crashes)
+    return side_by_side(recover, matrix.crashes, matrix.at_once)
 
 
 @cases()
