@@ -26,7 +26,7 @@ class Edit:
     first_seed: int = 0
 
 
-MARK = "while let Some((at, references)) = opened.next().await {"
+MARK = "while let Some((at, references)) = opened.try_next().await? {"
 
 SABOTAGE = {
     "re-reading the heads": Edit(
@@ -69,7 +69,7 @@ SABOTAGE = {
         "plan/retention.rs",
         "written.chain([handover]).chain(self.forks_in_progress(version, handover)).max()",
         "written.max()",
-        first_seed=1100,
+        first_seed=3000,
     ),
     "the lapse check on deletes": Edit(
         "gate/pass_lock.rs",

@@ -55,6 +55,17 @@ def test_1003_keys_and_one_that_is_not_there_go_in_two_requests(
     assert store.keys == survivors
 
 
+def test_only_the_last_wave_is_spread_over_more_requests(
+    gleaner: Gleaner, stores: Stores, s3_proxy: Proxy
+):
+    store = stores.copy_of(recipes.short_chain)
+    leave_orphans(store, 3500)
+
+    gleaner.collect(store.through(s3_proxy), *STOPPED)
+
+    assert list(map(len, batches(s3_proxy))) == [1000, 1000, 500, 500, 500]
+
+
 def test_a_long_tail_costs_a_request_for_each_thousand(
     gleaner: Gleaner, stores: Stores, s3_proxy: Proxy
 ):

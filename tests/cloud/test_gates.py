@@ -4,7 +4,9 @@ import hashlib
 import json
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -129,6 +131,35 @@ def test_a_collector_stopped_past_its_lease_deletes_nothing_when_it_wakes(
     assert store.keys == survivors
 
 
+def test_a_command_is_not_run_on_a_lease_that_lapsed_on_its_way(
+    gleaner: Gleaner, stores: Stores, s3_proxy: Proxy, tmp_path: Path
+):
+    store = stores.copy_of(recipes.short_chain).through(s3_proxy)
+
+    def answer_late(request: Request) -> Reply:
+        reply = s3_proxy.forward(request)
+        time.sleep(3)
+        return reply
+
+    s3_proxy.intercept(writes_gate, answer_late, times=1)
+    command = ("--ttl", "2s", "--", "touch", tmp_path / "ran")
+    build = gleaner.start_at_gate(store, "build", MAIN, *command).expect(Exit.FAILED)
+
+    assert "not run" in build.stderr
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_grant_does_not_wait_for_the_probe_to_be_cleared_away(
+    gleaner: Gleaner, stores: Stores, s3_proxy: Proxy
+):
+    store = stores.copy_of(recipes.short_chain).through(s3_proxy)
+
+    with s3_proxy.delaying(lambda request: request.method == "DELETE") as wait_for_removal:
+        build = gleaner.start_at_gate(store, "build", MAIN, "--ttl", "20s", "--", "true")
+        wait_for_removal()
+        build.expect(Exit.DONE)
+
+
 def test_a_write_whose_reply_was_lost_is_recognised(
     gleaner: Gleaner, stores: Stores, s3_proxy: Proxy
 ):
@@ -189,6 +220,19 @@ def test_a_backend_that_ignores_conditions_is_refused(
 
     assert "--gate" in collect.stdout + collect.stderr
     assert store.keys == before
+
+
+def test_a_backend_that_serves_stale_readings_is_refused(
+    gleaner: Gleaner, stores: Stores, s3_proxy: Proxy
+):
+    store, cache = stores.copy_of(recipes.short_chain), {}
+
+    def from_the_cache(request: Request) -> Reply:
+        return cache.setdefault(request.path, s3_proxy.forward(request))
+
+    s3_proxy.intercept(lambda r: r.method == "GET" and "/.gleaner/" in r.path, from_the_cache)
+
+    assert "--gate" in gleaner.refusal(store.through(s3_proxy), *HEADS_ONLY)
 
 
 @pytest.mark.parametrize(

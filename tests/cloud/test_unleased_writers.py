@@ -6,10 +6,11 @@ from tests.harness import actions, recipes
 from tests.harness.backends import Stores
 from tests.harness.gleaner import HEADS_ONLY, LEASED, NO_GRACE, OFTEN, Exit, Gleaner
 from tests.harness.oracle import Oracle
-from tests.harness.proxy import Proxy, deletes_blobs, s3_error
+from tests.harness.proxy import Proxy, Request, deletes_blobs, s3_error
 from tests.harness.recipes import DEV, LEDGER, MAIN
 from tests.harness.staging import RecordedBuild
 from tests.harness.store import Store
+from tests.harness.waiting import eventually
 
 pytestmark = pytest.mark.backends("s3", "dynamodb")
 
@@ -109,6 +110,23 @@ def test_a_daemon_puts_back_what_a_later_head_names_even_under_a_hold(
     assert DEV in store.read_back()
 
 
+def test_a_refused_put_back_does_not_end_the_pass(
+    gleaner: Gleaner, stores: Stores, s3_proxy: Proxy, revival: RecordedBuild
+):
+    store = stores.copy_of(recipes.revivable)
+    revive_under_a_delete(gleaner, store, s3_proxy, revival)
+    assert Oracle(store).missing(), "nothing live was deleted, so there was no race"
+
+    def puts_back(request: Request) -> bool:
+        return request.method == "PUT" and ".gleaner" not in request.key
+
+    s3_proxy.intercept(puts_back, s3_error(409, "ConditionalRequestConflict"), times=1)
+    gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY).expect(Exit.DONE)
+
+    assert sum(map(puts_back, s3_proxy.requests)) > 1
+    assert not Oracle(store).missing()
+
+
 def test_safety_copies_wait_and_are_then_purged(gleaner: Gleaner, stores: Stores):
     store = stores.copy_of(recipes.short_chain)
     before = Oracle(store)
@@ -169,3 +187,64 @@ def test_no_blob_goes_without_its_safety_copy(gleaner: Gleaner, stores: Stores, 
     gleaner.collect(store.through(s3_proxy), *HEADS_ONLY, expect=Exit.FAILED)
 
     assert dictionaries <= store.keys
+
+
+def lists_roots(request: Request) -> bool:
+    return "list-type" in request.target and "roots" in request.target
+
+
+@pytest.mark.backends("s3")
+def test_a_plan_that_stalled_does_not_put_back_the_head_that_it_read(
+    gleaner: Gleaner, stores: Stores, s3_proxy: Proxy
+):
+    store = stores.copy_of(recipes.short_chain)
+
+    with s3_proxy.delaying(lists_roots) as wait_for_plan:
+        stalled = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
+        wait_for_plan()
+        gates = eventually(
+            lambda: [key for key in store.objects.sizes() if key.endswith("gate.json")], "the lock"
+        )
+        # As good as a lock that has lapsed, and twenty seconds sooner.
+        store.objects.take(gates)
+        store.run(actions.build, MAIN)
+        gleaner.collect(store, *HEADS_ONLY, *NO_GRACE)
+        collected = store.keys
+        assert sum("/roots/" in key for key in collected) == 1
+    stalled.wait()
+
+    assert store.keys == collected
+
+
+@pytest.mark.backends("s3")
+def test_a_root_that_is_newer_than_the_listing_of_objects_is_no_damage(
+    gleaner: Gleaner, stores: Stores, s3_proxy: Proxy
+):
+    store = stores.copy_of(recipes.short_chain)
+
+    with s3_proxy.delaying(lists_roots) as wait_for_plan:
+        plan = gleaner.start_on(store.through(s3_proxy), "plan", *HEADS_ONLY)
+        wait_for_plan()
+        store.run(actions.build, MAIN)
+    plan.expect(Exit.DONE)
+
+    assert sum(map(lists_roots, s3_proxy.requests)) == 1, "one plan should have done"
+
+
+@pytest.mark.backends("s3")
+def test_a_write_without_a_lease_is_remembered_by_a_pass_that_then_fails(
+    gleaner: Gleaner, stores: Stores, s3_proxy: Proxy
+):
+    """The next leased build accounts for the head's move, so no later pass could tell."""
+    store = stores.copy_of(recipes.short_chain)
+    gleaner.collect(store, "--keep", "100", *LEASED)
+    store.run(actions.build, MAIN)
+    s3_proxy.intercept(
+        lambda request: request.method == "PUT" and "/aside/" in request.path,
+        s3_error(403, "AccessDenied"),
+    )
+    gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY, *LEASED).expect(Exit.FAILED)
+    with gleaner.building(store, MAIN):
+        store.run(actions.build, MAIN)
+
+    assert gleaner.collect(store, *HEADS_ONLY, *LEASED).ledger.safety == "recoverable"

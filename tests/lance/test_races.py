@@ -1,24 +1,22 @@
 """pylance at work while gleaner is."""
 
-import shutil
+import time
 from datetime import timedelta
 from itertools import count
 
 import pytest
 
-from tests.harness.gleaner import HEADS_ONLY, OFTEN, Gleaner, report_of
-from tests.harness.proxy import Proxy, Request
+from tests.harness.gleaner import HEADS_ONLY, OFTEN, Exit, Gleaner, report_of
+from tests.harness.http import Reply
+from tests.harness.proxy import Proxy, Request, s3_error
 from tests.harness.tables import backdate, repeating
 from tests.harness.waiting import eventually
 from tests.lance.datasets import Dataset, read, rows
+from tests.lance.steps import hides, wait_for_record
 
 pytestmark = pytest.mark.backends("s3")
 
 BRIEF_GRACE = ("--writer-grace", "3s", "--force")
-
-
-def hides(request: Request) -> bool:
-    return any(key.endswith(".manifest") for key in request.deletes)
 
 
 def tag(dataset: Dataset):
@@ -57,6 +55,31 @@ def test_a_version_that_is_wanted_as_it_is_hidden_stays_whole(
 
     assert read(reopen()) == contents
     assert not unwanted & dataset.keys
+
+
+@pytest.mark.parametrize("halt", [("pause",), ("hold", "t:main")], ids=["pause", "hold"])
+def test_a_version_that_is_tagged_as_it_is_hidden_is_put_back_when_the_pass_is_halted(
+    gleaner: Gleaner, dataset: Dataset, s3_proxy: Proxy, halt
+):
+    store = dataset.churn().store
+    backdate(store)
+    contents = read(dataset.open(None, 1))
+
+    def land_and_ask_for_a_retry(request: Request) -> Reply:
+        tag(dataset)
+        if halt == ("pause",):
+            gleaner.start_on(store, *halt)
+            eventually(lambda: ".gleaner/pause.json" in store.objects.sizes(), "the pause")
+        else:
+            gleaner.start_at_gate(store, *halt)
+            wait_for_record(store, "gate.json", '"hold"')
+        s3_proxy.forward(request)
+        return s3_error(503, "SlowDown")(request)
+
+    s3_proxy.intercept(hides, land_and_ask_for_a_retry, times=1)
+    gleaner.collect(store.through(s3_proxy), *HEADS_ONLY, expect=Exit.BUSY)
+
+    assert read(dataset.open().checkout_version("late")) == contents
 
 
 def test_manifests_that_vanish_under_a_pass_are_no_failure(
@@ -100,53 +123,24 @@ def test_pylance_appends_tags_and_branches_beside_a_daemon(gleaner: Gleaner, dat
     gleaner.verify(dataset.store, "--min-age", "30d")
 
 
-def test_a_plan_that_began_before_another_pass_is_not_used(
+def test_a_clone_that_lands_while_the_last_look_reads_the_refs_stays_whole(
     gleaner: Gleaner, dataset: Dataset, s3_proxy: Proxy
 ):
-    """It has seen no journal, so the files of the hidden versions would look like orphans."""
-    backdate(dataset.churn().store)
-    before = dataset.contents()
-    gleaner.collect(dataset.store, "--keep", "9")
-
-    with (
-        s3_proxy.delaying(lambda request: request.method == "PUT") as wait_for_locking,
-        s3_proxy.delaying(lambda request: "_refs" in request.target) as wait_for_planning,
-    ):
-        late = gleaner.start_on(dataset.store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_locking()
-        wait_for_planning()
-        gleaner.collect(dataset.store, *HEADS_ONLY, "--undo", "1h")
-    late.expect(0)
-
-    gleaner.start_on(dataset.store, "restore", "--ledger", "t").expect(0)
-    assert dataset.contents() == before
-
-
-def test_a_table_that_is_dropped_during_a_look_gets_no_journal(
-    gleaner: Gleaner, dataset: Dataset, s3_proxy: Proxy
-):
+    """By then a tag may have gone that kept its version until it was there."""
     store = dataset.churn().store
     backdate(store)
+    contents, reopen = read(dataset.open(None, 1)), clone(dataset)
+    late = store.objects.take([key for key in store.keys if key.startswith("late.lance/")])
 
-    def looks_for_clones_in_a_window(request: Request) -> bool:
-        is_open = any(b'"releasing"' in earlier.body for earlier in s3_proxy.requests)
-        return is_open and "delimiter" in request.target
+    def reads_refs_after_hiding(request: Request) -> bool:
+        return "_refs" in request.target and any(map(hides, s3_proxy.requests))
 
-    with s3_proxy.delaying(looks_for_clones_in_a_window) as wait_for_look:
+    with s3_proxy.delaying(reads_refs_after_hiding) as wait_for_look:
         collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
         wait_for_look()
-        store.objects.take(store.objects.sizes())
-    collect.wait()
+        # Long enough for an early search to have ended, and too short for a second window.
+        time.sleep(0.1)
+        store.objects.write_all(late)
+    collect.expect(0)
 
-    assert not store.objects.sizes()
-
-
-@pytest.mark.backends("disk")
-def test_a_daemon_does_not_bring_a_dropped_table_back(gleaner: Gleaner, dataset: Dataset):
-    daemon = gleaner.serve(dataset.churn().store, *HEADS_ONLY, "--interval", "1h")
-    daemon.wait_for_report("t")
-    shutil.rmtree(dataset.uri)
-
-    assert daemon.run_pass(ledger="t").outcome == "skipped"
-    assert daemon.ask("holds", ledger="t").status == 404
-    assert not list(dataset.store.path.iterdir())
+    assert read(reopen()) == contents

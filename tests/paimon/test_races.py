@@ -4,53 +4,16 @@ from itertools import count
 from threading import Lock
 
 import pytest
-from pypaimon.consumer.consumer import Consumer
 
 from tests.harness.gleaner import HEADS_ONLY, NO_GRACE, OFTEN, Exit, Gleaner
 from tests.harness.http import Reply
 from tests.harness.proxy import Proxy, Request, s3_error
 from tests.harness.tables import backdate, repeating
 from tests.harness.waiting import eventually
+from tests.paimon.steps import hides
 from tests.paimon.table import Table, rows
 
 pytestmark = pytest.mark.backends("s3")
-
-
-def hides(snapshot: int):
-    def match(request: Request) -> bool:
-        return any(key.endswith(f"/snapshot-{snapshot}") for key in request.deletes)
-
-    return match
-
-
-def tag(table: Table):
-    table.open().create_tag("late", 1)
-    return "main", {"scan.tag-name": "late"}
-
-
-def consume(table: Table):
-    table.open().consumer_manager().reset_consumer("late", Consumer(1))
-    return "main", {"scan.snapshot-id": "1"}
-
-
-def roll_back(table: Table):
-    table.open().rollback_to(1)
-    return "main", {}
-
-
-@pytest.mark.parametrize("refer", [tag, consume, roll_back])
-def test_a_snapshot_that_is_wanted_as_it_is_hidden_stays_whole(
-    gleaner: Gleaner, table: Table, s3_proxy: Proxy, refer
-):
-    backdate(table.create().churn().store)
-
-    with s3_proxy.delaying(hides(1)) as wait_for_hiding:
-        collect = gleaner.start_on(table.store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_hiding()
-        where = refer(table)
-    collect.expect(Exit.DONE)
-
-    assert (table.read(*where), table.missing()) == (rows(100).to_pylist(), set())
 
 
 def test_a_rival_that_expires_every_listed_snapshot_leaves_no_orphans(
@@ -118,3 +81,21 @@ def test_pypaimon_writes_and_tags_beside_a_daemon(gleaner: Gleaner, table: Table
     assert {name: table.read("main", {"scan.tag-name": name}) for name in tags} == tags
     assert table.snapshots() == list(range(table.snapshots()[0], next(steps) + 2))
     gleaner.verify(table.store)
+
+
+def test_a_table_that_is_dropped_during_a_pass_gets_no_hint(
+    gleaner: Gleaner, table: Table, s3_proxy: Proxy
+):
+    store = table.create().churn().store
+    backdate(store)
+
+    def reads_the_hint_after_hiding(request: Request) -> bool:
+        return request.path.endswith("EARLIEST") and any(map(hides(1), s3_proxy.requests))
+
+    with s3_proxy.delaying(reads_the_hint_after_hiding) as wait_for_read:
+        collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
+        wait_for_read()
+        store.objects.take(store.objects.sizes())
+    collect.wait()
+
+    assert not store.objects.sizes()

@@ -7,7 +7,9 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use gleaner_store::{Backend, Key, Object};
 
-use crate::{Collector, Event, Observer, READS_AT_ONCE, Result};
+use crate::{
+    Collector, Error, Event, Observer, READS_AT_ONCE, Result, records::journal::SavedVersion,
+};
 
 pub(crate) const FOLDER: &str = "aside";
 
@@ -75,6 +77,22 @@ impl<'a> Aside<'a> {
             self.announce(key, observer);
         }
         Ok(created)
+    }
+
+    pub(crate) async fn recreate_version(
+        &self,
+        version: &SavedVersion,
+        observer: &Observer,
+    ) -> Result<()> {
+        for file in &version.files {
+            let key = &file.object.key;
+            let created = self.recreate(key, file.contents.clone(), observer).await?;
+            // A bucket also refuses a write that conflicts with one which is still on its way.
+            if !created && self.backend.stat(key).await?.is_none() {
+                return Err(Error::Busy(format!("{key} could not be put back yet. Try again")));
+            }
+        }
+        Ok(())
     }
 
     fn announce(&self, key: &Key, observer: &Observer) {

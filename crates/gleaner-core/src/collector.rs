@@ -59,7 +59,7 @@ impl Collector {
 
     /// Reads the heads, and nothing more.
     pub async fn branches(&self) -> Result<Vec<Branch>> {
-        Ok(self.ledger.view(&[]).await?.branches().to_vec())
+        self.ledger.branches().await
     }
 
     pub async fn glance(&self, branches: &[String]) -> Result<Option<Glance>> {

@@ -3,14 +3,14 @@
 //! The lock keeps other passes from changing what a plan has read. So a plan that began without it
 //! is as good, if no pass was running when it began and nothing has written the gate since.
 
-use std::{convert::Infallible, future::pending};
+use futures::future::BoxFuture;
 
-use futures::{
-    FutureExt,
-    future::{BoxFuture, ready},
+use crate::{
+    Collector, GateState, PassOptions, Result,
+    gate::{PassLock, Reading},
+    overlap::beside,
+    plan::{Opening, Plan},
 };
-
-use crate::{Collector, GateState, PassOptions, Result, gate::PassLock, plan::Plan};
 
 pub(crate) type Planning<'a> = BoxFuture<'a, Result<Plan>>;
 
@@ -22,30 +22,23 @@ impl Collector {
     ) -> Result<(PassLock<'a>, Option<Planning<'a>>)> {
         let (screened, at_rest) = futures::join!(self.ledger.screen(), self.gate_at_rest());
         screened?;
-        let locking = self.gate.lock_pass(options.patience, &options.cancel);
+        let (at_rest, reading) = at_rest.unzip();
+        let locking = self.gate.lock_pass(reading, options.patience, &options.cancel);
         let Some(at_rest) = at_rest else { return Ok((locking.await?, None)) };
 
-        let mut planning = self.planning(self.policy, options);
-        let plan_meanwhile = async {
-            let planned = planning.as_mut().await;
-            planning = ready(planned).boxed();
-            pending::<Infallible>().await
-        };
-        let lock = tokio::select! {
-            biased;
-            lock = locking => lock?,
-            never = plan_meanwhile => match never {},
-        };
+        let opening = Opening::read_after(self, at_rest.clone());
+        let (lock, planning) = beside(locking, self.planning(opening, self.policy, options)).await;
+        let lock = lock?;
         let begun = lock.directly_follows(&at_rest).then_some(planning);
         Ok((lock, begun))
     }
 
     /// Not on disk, where locking is quick, and a pass on a full volume leaves no sign in the gate.
-    async fn gate_at_rest(&self) -> Option<GateState> {
+    async fn gate_at_rest(&self) -> Option<(GateState, Reading)> {
         if self.backend().is_local() {
             return None;
         }
         // Taking the lock reports an error.
-        self.gate.read().await.ok().filter(|gate| gate.pass_expiry().is_none())
+        self.gate.read_for_update().await.ok().filter(|(gate, _)| gate.pass_expiry().is_none())
     }
 }

@@ -21,6 +21,7 @@ mod gate;
 mod head_start;
 mod ids;
 mod mend;
+mod overlap;
 mod pass;
 mod pause;
 mod plan;
@@ -33,16 +34,17 @@ mod restore;
 mod rules;
 mod store;
 mod sweep;
+mod unread;
 mod verify;
 
 pub use collector::Collector;
 pub use error::{Error, Result};
 pub use explain::{Explanation, KeyState};
 pub use format::{
-    Branch, ByName, Defaults, Detect, Discovered, Format, Glance, Hiding, KnownTables, Ledger,
-    Limits, Naming, ObjectList, Orphan, OwnLimits, Part, Place, Reference, References, Search,
-    Standing, Succession, Traits, Version, VersionId, View, WriteCache, has_folder, refuse_links,
-    search_folders, walk,
+    Branch, ByName, Defaults, Detect, Discovered, Format, Glance, Hiding, Incumbent, KnownTables,
+    Ledger, Limits, Naming, ObjectList, Orphan, OwnLimits, Part, Place, Reference, References,
+    Search, Standing, Succession, Traits, Version, VersionId, View, WriteCache, has_folder,
+    refuse_links, search_folders, walk,
 };
 pub use gate::{
     Gate, GateState, Grant, LEASE_LIMIT, Lease, LeaseError, LeaseKind, LeaseRequest, Liveness,

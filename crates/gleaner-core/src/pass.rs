@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use gleaner_store::ErrorKind;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -17,7 +18,8 @@ use crate::{
     AuditLine, Collector, Error, Event, Observer, Outcome, Policy, Report, Result,
     gate::PassLock,
     head_start::Planning,
-    plan::Plan,
+    overlap::beside,
+    plan::{Opening, Plan},
     release::{Interrupt, Release},
     verify::{check_contents, check_findings},
 };
@@ -114,8 +116,14 @@ impl Collector {
     }
 
     async fn lock_and_collect(&self, options: &PassOptions, report: &mut Report) -> Result<()> {
-        let (lock, begun) = self.lock_with_a_head_start(options).await?;
-        lock.around(self.collect_locked(&lock, begun, options, report)).await
+        let collecting = Box::pin(async {
+            let (lock, begun) = self.lock_with_a_head_start(options).await?;
+            lock.around(Box::pin(self.collect_locked(&lock, begun, options, report))).await
+        });
+        if self.backend().is_local() {
+            return collecting.await;
+        }
+        beside(collecting, self.ledger.read_ahead()).await.0
     }
 
     /// Releases a little while writing nothing, and then records it.
@@ -126,11 +134,16 @@ impl Collector {
         let releasing = async {
             let plan = self.settled_plan(None, self.policy, options, Mending::On, report).await?;
             plan.check_whole()?;
+            if plan.has_unread().await? {
+                let reason = "the volume is too full to put back versions that a reader needs. \
+                              Free some space";
+                return Err(Error::Busy(reason.into()));
+            }
             let released =
                 Release::new(self, &plan, &lock, options, report).make_room(&mut audit).await;
             Ok::<_, Error>((plan, released))
         };
-        let (plan, released) = lock.around(releasing).await?;
+        let (plan, released) = lock.around(Box::pin(releasing)).await?;
         drop(lock);
         if let Some(line) = audit {
             // A running engine may already have taken the room. Some garbage then waits longer.
@@ -158,9 +171,23 @@ impl Collector {
             let plan =
                 self.settled_plan(begun.take(), self.policy, options, Mending::On, report).await?;
             plan.check_whole()?;
-            self.remember(&plan).await?;
-            match Release::new(self, &plan, lock, options, report).run().await {
+            if Box::pin(self.put_back_unread(&plan, lock, options)).await? {
+                continue;
+            }
+            // First, since it also holds evidence that keeps things, which may be gone by next time.
+            let remembering = self.remember(&plan).boxed().shared();
+            if self.backend().is_local() || !plan.journals.is_empty() {
+                // With nothing to gain, or much to do, no window is kept waiting for it.
+                remembering.clone().await?;
+            }
+            let releasing = Release::new(self, &plan, lock, options, report);
+            // Both to their ends: a release that is refused must not cut the saving short.
+            let (remembered, released) =
+                futures::join!(remembering.clone(), Box::pin(releasing.run(remembering)));
+            remembered?;
+            match released {
                 Ok(()) => return Ok(()),
+                Err(Interrupt::Replan) if lock.has_ended() => break,
                 Err(Interrupt::Replan) => {}
                 Err(Interrupt::Failed(error)) => return Err(error),
             }
@@ -168,9 +195,14 @@ impl Collector {
         Err(Error::Busy("the ledger kept changing under the pass. Try again".into()))
     }
 
-    pub(crate) fn planning<'a>(&'a self, policy: Policy, options: &'a PassOptions) -> Planning<'a> {
+    pub(crate) fn planning<'a>(
+        &'a self,
+        opening: impl Future<Output = Result<Opening>> + Send + 'a,
+        policy: Policy,
+        options: &'a PassOptions,
+    ) -> Planning<'a> {
         let policy = Policy { orphans: options.orphans.unwrap_or(policy.orphans), ..policy };
-        Box::pin(Plan::make(self, policy, &options.observer))
+        Box::pin(Plan::make(self, opening, policy, &options.observer))
     }
 
     pub(crate) async fn read_only_plan(
@@ -195,7 +227,8 @@ impl Collector {
     ) -> Result<Plan> {
         let (mut suspected, mut plans, mut mends) = (Vec::new(), 0, 0);
         loop {
-            let planning = begun.take().unwrap_or_else(|| self.planning(policy, options));
+            let planning =
+                begun.take().unwrap_or_else(|| self.planning(Opening::read(self), policy, options));
             let planned = options.cancel.run_until_cancelled(planning).await;
             let planned = planned.ok_or_else(Error::cancelled)?;
             let damage = match &planned {
@@ -226,12 +259,17 @@ impl Collector {
         }
     }
 
-    /// Stores what the plan learnt, and then drops the journals that it has taken over.
-    async fn remember(&self, plan: &Plan) -> Result<()> {
+    pub(crate) async fn save_memory(&self, plan: &Plan) -> Result<()> {
         let (stored, revision) = &plan.stored_memory;
         if plan.memory != *stored {
             plan.memory.save(&self.shelf, revision.as_ref()).await?;
         }
+        Ok(())
+    }
+
+    /// Stores what the plan learnt, and then drops the journals that it has taken over.
+    async fn remember(&self, plan: &Plan) -> Result<()> {
+        self.save_memory(plan).await?;
         for journal in plan.journals.iter().filter(|journal| journal.undo_at(plan.now).is_none()) {
             // It has the only copy of its versions, and whoever paused may yet want those.
             if journal.undo.is_some() && self.gate.any_pause().await?.is_some() {

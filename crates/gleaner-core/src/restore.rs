@@ -30,7 +30,7 @@ pub struct Restored {
 impl Collector {
     pub async fn restore(&self, pin_for: Duration, cancel: &CancellationToken) -> Result<Restored> {
         // With the pass lock, nobody ends an undo period halfway through.
-        let lock = self.gate.lock_pass(PATIENCE, cancel).await?;
+        let lock = self.gate.lock_pass(None, PATIENCE, cancel).await?;
         lock.around(self.restore_locked(pin_for, cancel)).await
     }
 

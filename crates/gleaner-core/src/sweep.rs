@@ -11,9 +11,12 @@ use crate::{
     gate::{PassLock, Permit},
 };
 
-/// Batches in flight for one ledger, when nothing slows the pace.
+/// Full batches in flight for one ledger, when nothing slows the pace.
 const BATCHES_AT_ONCE: usize = 2;
-const LEAST_WORTH_A_REQUEST: usize = 100;
+/// For a wave that is short of that.
+const MOST_REQUESTS_AT_ONCE: usize = 4;
+const FILES_WORTH_A_REQUEST: usize = 100;
+const OBJECTS_WORTH_A_REQUEST: usize = 400;
 
 pub(crate) struct Sweep<'a> {
     pub(crate) store: &'a Store,
@@ -82,14 +85,15 @@ impl Sweep<'_> {
     /// A bucket works through each request's keys in turn, so the longest batch sets a wave's time.
     fn batch_size(&self, prey: Prey, objects: usize) -> usize {
         let fewest = objects.div_ceil(self.store.pace.batch_size());
-        let batches = match prey {
+        let spread = match prey {
+            _ if !self.is_side_by_side() => 1,
             // Nothing else can go until these have.
-            Prey::VersionFiles if self.is_side_by_side() => {
-                (objects / LEAST_WORTH_A_REQUEST).min(BATCHES_AT_ONCE).max(fewest)
-            }
-            _ => fewest,
+            Prey::VersionFiles => objects / FILES_WORTH_A_REQUEST,
+            // Only a slice's last wave is short, so a long tail still goes in full batches.
+            _ if objects < self.wave_size() => objects / OBJECTS_WORTH_A_REQUEST,
+            _ => 1,
         };
-        objects.div_ceil(batches.max(1)).max(1)
+        objects.div_ceil(spread.clamp(1, MOST_REQUESTS_AT_ONCE).max(fewest)).max(1)
     }
 
     fn is_side_by_side(&self) -> bool {

@@ -81,6 +81,12 @@ impl Blobs {
         Ok(Some(root))
     }
 
+    /// All but its link.
+    pub(crate) fn forget_root(&self, file: &Object) {
+        self.roots.remove(&(file.key.clone(), file.stamp.clone()));
+        self.stored_roots.remove(file);
+    }
+
     /// What a manifest names, read from the first of `keys` that has it.
     pub(crate) async fn children(&self, cid: Cid, keys: &[Key]) -> Result<Option<Arc<[Cid]>>> {
         // Successive roots share manifests and are opened side by side; the guard makes that one read.

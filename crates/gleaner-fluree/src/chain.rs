@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use gleaner_core::{Standing, Succession};
+use gleaner_core::{Incumbent, Standing, Succession};
 use gleaner_store::{Object, Timestamp};
 
 use crate::{cid::Digest, decode::root::Link};
@@ -21,6 +21,11 @@ pub(crate) type Roots = BTreeMap<Digest, Found>;
 impl Found {
     pub(crate) fn written(&self) -> Timestamp {
         self.files.iter().map(|file| file.stamp.modified).max().unwrap_or(Timestamp::EPOCH)
+    }
+
+    /// False for a copy of another branch's root.
+    fn was_built_for(&self, own_id: &str) -> bool {
+        *self.link.built_for == *own_id.as_bytes()
     }
 
     /// What this root says about the end of its predecessor's time as the head.
@@ -77,17 +82,23 @@ pub(crate) fn order(
     chain.iter().for_each(|(digest, _)| _ = rest.remove(digest));
     // If this branch built the chain's oldest root, whatever indexes less was superseded by then.
     // If that root is a copy, a rebase has cut off the others at a time that nothing records.
-    let oldest = chain.last().map(|(_, found)| &found.link);
-    let gap_at = oldest.filter(|link| *link.built_for == *own_id.as_bytes()).map(|link| link.t);
+    let oldest = chain.last().map(|(_, found)| found);
+    let gap_at = oldest.filter(|found| found.was_built_for(own_id)).map(|found| found.link.t);
     let mut rest: Vec<_> = rest.into_iter().collect();
-    let is_past = |found: &Found| gap_at.is_some_and(|t| found.link.t < t);
+    // Nor is any other copy dated by the chain: a stalled rebase may have published it much later.
+    let is_past =
+        |found: &Found| found.was_built_for(own_id) && gap_at.is_some_and(|t| found.link.t < t);
     rest.sort_by_key(|(_, found)| (!is_past(found), Reverse((found.link.t, found.written()))));
     ordered.extend(rest.into_iter().map(|(digest, found)| {
         let standing = if is_past(found) {
             Standing::Past { succession: succession_of(found, chain.len() - 1), chained: false }
         } else {
             let is_ahead = chain.first().is_none_or(|(_, head)| found.link.t >= head.link.t);
-            Standing::Stray { may_replace: is_ahead.then_some(head_mark) }
+            // A rebase publishes its copy even if that indexes less than the head does.
+            let may_be_published = is_ahead || !found.was_built_for(own_id);
+            let overtook_at = (!is_ahead).then_some(head_written);
+            let head = Incumbent { mark: head_mark, overtook_at };
+            Standing::Stray { may_replace: may_be_published.then_some(head) }
         };
         (*digest, standing)
     }));
@@ -105,9 +116,82 @@ pub(crate) fn furthest_beyond<'a>(
     let head_written = head.and_then(|head| roots.get(&head)).map(Found::written);
     let is_later = |(digest, found): &(&Digest, &Found)| {
         Some(**digest) != head
-            && *found.link.built_for == *own_id.as_bytes()
+            && found.was_built_for(own_id)
             && (head_written.is_none_or(|written| found.written() >= written)
                 || found.link.previous == head)
     };
     roots.iter().filter(is_later).map(|(_, found)| (found, found.link.t)).max_by_key(|(_, t)| *t)
+}
+
+/// A rebase can write an old root again, which the simulation seldom meets.
+#[cfg(test)]
+mod tests {
+    use gleaner_store::{Key, Stamp};
+
+    use super::*;
+
+    const OWN_ID: &str = "db:dev";
+
+    fn digest(t: i64) -> Digest {
+        Digest::of(&t.to_be_bytes())
+    }
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_unix(second, 0)
+    }
+
+    /// The roots for t = 1, 2 and so on, each built on the one before.
+    fn written_at(seconds: &[i64]) -> Roots {
+        let root = |(t, second): (i64, &i64)| {
+            let stamp = Stamp { size: 1, modified: at(*second), tag: "".into() };
+            let (built_for, previous) = (OWN_ID.as_bytes().into(), Some(digest(t - 1)));
+            let link = Link { built_for, t, previous, garbage_record: None };
+            let files = vec![Object::new(Key::root().join(t), stamp)];
+            (digest(t), Found { files, link, build_time: None })
+        };
+        (1..).zip(seconds).map(root).collect()
+    }
+
+    fn standing(roots: &Roots, head: i64, t: i64) -> Standing {
+        let ordered = order(roots, digest(head), None, OWN_ID);
+        ordered.into_iter().find(|(root, _)| *root == digest(t)).unwrap().1
+    }
+
+    #[test]
+    fn a_strays_age_starts_again_when_the_same_head_comes_back() {
+        let before = standing(&written_at(&[10, 20]), 1, 2);
+        assert!(matches!(before, Standing::Stray { may_replace: Some(_) }), "{before:?}");
+        assert_ne!(standing(&written_at(&[30, 20]), 1, 2), before);
+    }
+
+    /// The rebase may have published it meanwhile, until a build on the old head replaced it.
+    #[test]
+    fn the_age_of_a_rebases_copy_starts_again_when_the_head_moves() {
+        let mut roots = written_at(&[30, 10, 20, 40]);
+        for t in [1, 2] {
+            let link = &mut roots.get_mut(&digest(t)).unwrap().link;
+            (link.built_for, link.previous) = (b"db:main".as_slice().into(), None);
+        }
+        assert_ne!(standing(&roots, 3, 1), standing(&roots, 4, 1));
+    }
+
+    #[test]
+    fn beyond_a_gap_only_the_branchs_own_roots_are_dated_by_the_chain() {
+        let mut roots = written_at(&[10, 15, 20, 40]);
+        roots.remove(&digest(2));
+        assert!(matches!(standing(&roots, 4, 1), Standing::Past { .. }));
+        roots.get_mut(&digest(1)).unwrap().link.built_for = b"db:main".as_slice().into();
+        assert!(matches!(standing(&roots, 4, 1), Standing::Stray { may_replace: Some(_) }));
+    }
+
+    #[test]
+    fn a_root_that_was_the_head_again_is_not_dated_by_its_first_successor() {
+        let superseded = |seconds: &[i64]| match standing(&written_at(seconds), 3, 1) {
+            Standing::Past { succession, .. } => succession.at,
+            other => panic!("{other:?}"),
+        };
+        assert_eq!(superseded(&[10, 20, 40]), at(20));
+        assert_eq!(superseded(&[30, 20, 40]), at(40));
+        assert_eq!(superseded(&[50, 20, 40]), at(50));
+    }
 }

@@ -110,9 +110,6 @@ impl FlureeView {
         }
         let ordered = match record.and_then(|record| record.head) {
             Some(head) => {
-                // No journal will want it until the next build, which in an idle ledger is never.
-                let files = roots.get(&head.root.digest).into_iter().flat_map(|found| &found.files);
-                files.for_each(|file| self.shared.blobs.stored_roots.remove(file));
                 chain::order(&roots, head.root.digest, head.published, &self.id_of(&branch.name))
             }
             None => roots.keys().map(|digest| (*digest, Standing::Unrecorded)).collect(),
@@ -244,6 +241,25 @@ impl FlureeView {
         };
         self.backend().scan(top).map_ok(of_those_kinds).boxed()
     }
+
+    async fn objects(&self) -> Result<ObjectList> {
+        if self.entries.is_empty() {
+            // "No records" never means "all garbage".
+            return Ok(ObjectList::default());
+        }
+        let ours = self.entries.iter().filter(|(_, entry)| !matches!(entry, Entry::Doubtful));
+        let mut scans = Vec::new();
+        for branch in ours.map(|(name, _)| self.folder.join(name)) {
+            let kinds = layout::NAMED_KINDS.map(|kind| (layout::folder(&branch, kind), kind));
+            scans.extend(
+                layout::INDEX_FOLDERS.map(|top| self.scan(branch.join(top), kinds.to_vec())),
+            );
+        }
+        let shared = layout::shared_dictionaries(&self.folder);
+        scans.push(self.scan(shared.clone(), vec![(shared, Kind::Dictionary)]));
+        let pieces = stream::iter(scans).flatten_unordered(READS_AT_ONCE);
+        Ok(ObjectList::gather(pieces).await?)
+    }
 }
 
 #[async_trait]
@@ -286,23 +302,11 @@ impl View for FlureeView {
         Ok(versions)
     }
 
-    async fn objects(&self) -> Result<ObjectList> {
-        if self.entries.is_empty() {
-            // "No records" never means "all garbage".
-            return Ok(ObjectList::default());
-        }
-        let ours = self.entries.iter().filter(|(_, entry)| !matches!(entry, Entry::Doubtful));
-        let mut scans = Vec::new();
-        for branch in ours.map(|(name, _)| self.folder.join(name)) {
-            let kinds = layout::NAMED_KINDS.map(|kind| (layout::folder(&branch, kind), kind));
-            scans.extend(
-                layout::INDEX_FOLDERS.map(|top| self.scan(branch.join(top), kinds.to_vec())),
-            );
-        }
-        let shared = layout::shared_dictionaries(&self.folder);
-        scans.push(self.scan(shared.clone(), vec![(shared, Kind::Dictionary)]));
-        let pieces = stream::iter(scans).flatten_unordered(READS_AT_ONCE);
-        Ok(ObjectList::gather(pieces).await?)
+    /// A root whose objects are too new for their listing is newer than the heads. What it seems
+    /// to lack is no damage unless it is pinned, and then the next plan finds it whole.
+    async fn versions_and_objects(&self) -> Result<(Vec<Version>, ObjectList)> {
+        let (objects, versions) = futures::try_join!(self.objects(), self.versions())?;
+        Ok((versions, objects))
     }
 
     async fn references(&self, version: &Version) -> Result<References> {
@@ -312,6 +316,10 @@ impl View for FlureeView {
             if root.is_none() {
                 root = blobs.root(file).await?;
             }
+        }
+        if version.standing == Standing::Head {
+            // Nothing will want it until the next build, which in an idle ledger is never.
+            version.files.iter().for_each(|file| blobs.forget_root(file));
         }
         let Some(root) = root else {
             let unopened = version.files.iter().map(|file| file.key.clone()).collect();

@@ -43,7 +43,7 @@ pub(crate) struct TableView {
     statistics: HashMap<i64, Vec<Spot>>,
     /// Set by [`View::versions`].
     file: OnceLock<Object>,
-    /// Set by [`View::objects`].
+    /// Set by [`View::versions_and_objects`].
     territory: OnceLock<Territory>,
 }
 
@@ -199,11 +199,12 @@ impl View for TableView {
         Ok(versions)
     }
 
-    async fn objects(&self) -> Result<ObjectList> {
+    async fn versions_and_objects(&self) -> Result<(Vec<Version>, ObjectList)> {
+        let versions = self.versions().await?;
         let (territory, objects) =
             Territory::explore(&self.table, &self.loaded, &self.roots).await?;
         self.territory.get_or_init(|| territory);
-        Ok(objects)
+        Ok((versions, objects))
     }
 
     async fn references(&self, version: &Version) -> Result<References> {

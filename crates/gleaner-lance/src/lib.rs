@@ -118,7 +118,7 @@ impl Format for Lance {
             (self.shared.clone(), found.ok_or_else(|| Error::no_ledger(name))?);
         Ok(match kind {
             Kind::Graph => Arc::new(Graph { shared, folder }),
-            Kind::Dataset | Kind::Namespace => Arc::new(Plain { shared, folder }),
+            Kind::Dataset | Kind::Namespace => Arc::new(Plain::new(shared, folder)),
         })
     }
 }

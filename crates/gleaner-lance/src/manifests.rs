@@ -1,15 +1,18 @@
 //! Reads manifests and refs, each write of them once.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
-use gleaner_core::{READS_AT_ONCE, Result, WriteCache};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use gleaner_core::{Result, WriteCache};
 use gleaner_store::{Backend, Object};
 
 use crate::manifest::{Manifest, Summary};
 
 const LARGEST_MANIFEST: u64 = 1 << 30;
+/// More than of other reads, since a plan can do nothing until it has them all.
+const MOST_AT_ONCE: u64 = 96;
+const MOST_BYTES_AT_ONCE: u64 = 512 << 20;
 
 pub(crate) struct Manifests {
     pub(crate) backend: Arc<dyn Backend>,
@@ -54,9 +57,11 @@ impl Manifests {
 
     /// Side by side, and answered in order.
     pub(crate) async fn summaries(&self, files: &[&Object]) -> Result<Vec<Option<Arc<Summary>>>> {
-        let reads = stream::iter(0..files.len()).map(|at| self.summary(files[at]));
-        // Manifests are small, so in a bucket it is the round trips that take the time.
-        let at_once = READS_AT_ONCE * if self.backend.is_local() { 1 } else { 2 };
-        reads.buffered(at_once).try_collect().await
+        let read = |at: usize| self.summary(files[at]).map_ok(move |summary| (at, summary));
+        let largest = files.iter().map(|file| file.stamp.size).fold(1, u64::max);
+        let at_once = (MOST_BYTES_AT_ONCE / largest).clamp(1, MOST_AT_ONCE);
+        // Unordered, so that a slow read holds up no other.
+        let reads = stream::iter(0..files.len()).map(read).buffer_unordered(at_once as usize);
+        Ok(reads.try_collect::<BTreeMap<_, _>>().await?.into_values().collect())
     }
 }

@@ -1,6 +1,6 @@
 //! A dataset that is a ledger by itself.
 
-use std::{num::NonZeroUsize, sync::Arc};
+use std::{future::ready, num::NonZeroUsize, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -14,15 +14,17 @@ use tokio::sync::OnceCell;
 use crate::{
     NAME, Shared,
     clones::Borrowers,
-    dataset::{self, ABOVE_HINT, Dataset, Listed, Role},
+    dataset::{self, ABOVE_HINT, Dataset, Listed, Refs, Role},
     manifest::Summary,
     names::{HINT, VERSIONS},
     surroundings,
 };
 
 pub(crate) struct Plain {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) folder: Key,
+    shared: Arc<Shared>,
+    folder: Key,
+    /// The first reading of every manifest. Later plans find nearly all of them cached.
+    first_reading: Arc<OnceCell<()>>,
 }
 
 struct PlainView {
@@ -30,6 +32,7 @@ struct PlainView {
     dataset: Dataset,
     branches: Vec<Branch>,
     borrowers: OnceCell<Borrowers>,
+    first_reading: Arc<OnceCell<()>>,
 }
 
 #[async_trait]
@@ -56,14 +59,53 @@ impl Ledger for Plain {
         if has_folder(&listing, VERSIONS) { Ok(()) } else { Err(has_no_version()) }
     }
 
+    /// Manifests never change, so unlike a view, this need not wait for the gate and the refs.
+    async fn read_ahead(&self) {
+        let read = || async {
+            if let Ok(dataset) = self.list_after(Refs::default()).await {
+                let _ = dataset.versions().await;
+            }
+        };
+        self.first_reading.get_or_init(read).await;
+    }
+
     async fn glance(&self, branches: &[String]) -> Result<Option<Glance>> {
         dataset::glance(&*self.shared.site.backend, &self.folder, branches).await
     }
 
+    async fn branches(&self) -> Result<Vec<Branch>> {
+        Ok(self.survey_after(self.refs().await?).await?.1)
+    }
+
+    /// Clones are looked for after the refs are read: a tag may go once a clone of it is there.
     async fn view(&self, _hints: &[String]) -> Result<Arc<dyn View>> {
+        let (refs, shared) = (self.refs().await?, self.shared.clone());
+        let (surveyed, borrowers) =
+            futures::join!(self.survey_after(refs), Borrowers::find(&shared, &self.folder));
+        // A failure comes up again with the versions. Here it would keep one from being put back.
+        let ((dataset, branches), borrowers) = (surveyed?, OnceCell::new_with(borrowers.ok()));
+        let first_reading = self.first_reading.clone();
+        Ok(Arc::new(PlainView { shared, dataset, branches, borrowers, first_reading }))
+    }
+}
+
+impl Plain {
+    pub(crate) fn new(shared: Arc<Shared>, folder: Key) -> Self {
+        Self { shared, folder, first_reading: Arc::default() }
+    }
+
+    async fn refs(&self) -> Result<Refs> {
         surroundings::check(&self.shared).await?;
+        Refs::read(&self.shared.manifests, &self.folder).await
+    }
+
+    async fn list_after(&self, refs: Refs) -> Result<Dataset> {
         let Shared { manifests, site, .. } = &*self.shared;
-        let dataset = Dataset::survey(manifests, &site.location, &self.folder, Role::Plain).await?;
+        Dataset::survey_after(refs, manifests, &site.location, &self.folder, Role::Plain).await
+    }
+
+    async fn survey_after(&self, refs: Refs) -> Result<(Dataset, Vec<Branch>)> {
+        let dataset = self.list_after(refs).await?;
         if dataset.all_manifests().next().is_none() {
             // "No version" never means "all garbage".
             return Err(has_no_version());
@@ -71,13 +113,12 @@ impl Ledger for Plain {
         let mut branches = dataset.branches();
         for branch in &mut branches {
             if let Some((_, head)) = dataset.lineages[&branch.name].head()
-                && let Some(summary) = manifests.summary(head).await?
+                && let Some(summary) = dataset.manifests.summary(head).await?
             {
                 branch.limits.table = own_limits(&head.key, &summary)?;
             }
         }
-        let shared = self.shared.clone();
-        Ok(Arc::new(PlainView { shared, dataset, branches, borrowers: OnceCell::new() }))
+        Ok((dataset, branches))
     }
 }
 
@@ -99,6 +140,8 @@ impl View for PlainView {
     }
 
     async fn versions(&self) -> Result<Vec<Version>> {
+        // Waits for a reading that is ahead, so that no manifest is fetched twice.
+        self.first_reading.get_or_init(|| ready(())).await;
         let (listed, borrowers) = futures::try_join!(self.dataset.versions(), self.borrowers())?;
         if listed.iter().any(|listed| listed.summary.stamp.is_some()) {
             let reason = "it is the catalog of an OmniGraph graph, which is never collected";
@@ -113,9 +156,11 @@ impl View for PlainView {
         Ok(listed.into_iter().map(protect).chain(borrowers.versions()).collect())
     }
 
-    async fn objects(&self) -> Result<ObjectList> {
+    /// The view has listed the manifests already, so the files are listed while those are read.
+    async fn versions_and_objects(&self) -> Result<(Vec<Version>, ObjectList)> {
+        let (files, versions) = futures::try_join!(self.dataset.files_of_main(), self.versions())?;
         let spare_blobs = self.borrowers().await?.have_managed_blobs().await?;
-        Ok(self.dataset.objects(spare_blobs).await?.into_iter().collect())
+        Ok((versions, self.dataset.objects(files, spare_blobs).await?.into_iter().collect()))
     }
 
     async fn references(&self, version: &Version) -> Result<References> {

@@ -1,5 +1,7 @@
 //! One branch's roots, and what Paimon itself says about keeping them.
 
+use std::ops::Range;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use gleaner_core::{Error, READS_AT_ONCE, Result, Standing, Version, VersionId};
 use gleaner_store::{Key, Object, Timestamp};
@@ -35,10 +37,19 @@ impl Readers {
         Ok(Self { latest, consumer })
     }
 
-    /// Whether a snapshot that has been hidden should come back. One above the head should not,
-    /// since a rollback has removed it, unless the rollback was to that very snapshot.
+    /// Whether a snapshot that has been hidden should come back. One above the hint should not:
+    /// a rollback writes the hint first, and then removes all that is above it.
     pub(crate) fn want(&self, history: &History, id: u64) -> bool {
-        self.latest == Some(id) || (history.head() > Some(id) && self.hold(id).is_some())
+        let head = self.latest.or(history.head());
+        self.latest == Some(id) || (head > Some(id) && self.hold(id).is_some())
+    }
+
+    /// The ids below the first snapshot that a consumer has yet to read.
+    pub(crate) fn unread(&self, history: &History) -> Range<u64> {
+        // With the hint lower still, a rollback may be removing the snapshots in between.
+        let first = history.snapshots.keys().next().copied();
+        let first = first.filter(|first| self.latest.is_none_or(|latest| latest >= *first));
+        self.consumer.as_ref().zip(first).map_or(0..0, |((next, _), first)| *next..first)
     }
 
     fn hold(&self, id: u64) -> Option<String> {

@@ -126,6 +126,12 @@ impl View for TableView {
         }
     }
 
+    async fn unread(&self, branch: &str, most: usize) -> Result<Vec<VersionId>> {
+        let Some(history) = self.histories.get(branch) else { return Ok(Vec::new()) };
+        let ids = self.readers(branch).await?.unread(history);
+        Ok(ids.rev().take(most).map(|id| VersionId::new(branch, id)).collect())
+    }
+
     async fn versions(&self) -> Result<Vec<Version>> {
         let of_branch = |(name, history): (&String, _)| {
             let name = name.clone();
@@ -138,7 +144,8 @@ impl View for TableView {
         Ok(try_join_all(reads).await?.concat())
     }
 
-    async fn objects(&self) -> Result<ObjectList> {
+    async fn versions_and_objects(&self) -> Result<(Vec<Version>, ObjectList)> {
+        let versions = self.versions().await?;
         let (table, data_folders) = (&self.table.folder, self.data_folders());
         let in_known_folders = |mut objects: Vec<Object>| {
             let area = |object: &Object| Area::of(object.key.below(table)?, &data_folders);
@@ -146,7 +153,7 @@ impl View for TableView {
             objects
         };
         let pieces = self.reader().backend.scan(table.clone()).map_ok(in_known_folders);
-        Ok(ObjectList::gather(pieces).await?)
+        Ok((versions, ObjectList::gather(pieces).await?))
     }
 
     async fn references(&self, version: &Version) -> Result<References> {

@@ -73,6 +73,18 @@ impl Ledger for Tagged<Arc<dyn Ledger>> {
     }
 }
 
+impl TaggedView {
+    fn protect(&self, mut versions: Vec<Version>) -> Result<Vec<Version>> {
+        if let Some((id, key)) = &self.tag {
+            let missing = || Error::Missing { key: key.clone(), needed_by: "the tag".into() };
+            let tagged =
+                versions.iter_mut().find(|version| version.id == *id).ok_or_else(missing)?;
+            tagged.protection = Some("the tag names it".into());
+        }
+        Ok(versions)
+    }
+}
+
 #[async_trait]
 impl View for TaggedView {
     fn branches(&self) -> &[Branch] {
@@ -93,18 +105,12 @@ impl View for TaggedView {
     }
 
     async fn versions(&self) -> Result<Vec<Version>> {
-        let mut versions = self.inner.versions().await?;
-        if let Some((id, key)) = &self.tag {
-            let missing = || Error::Missing { key: key.clone(), needed_by: "the tag".into() };
-            let tagged =
-                versions.iter_mut().find(|version| version.id == *id).ok_or_else(missing)?;
-            tagged.protection = Some("the tag names it".into());
-        }
-        Ok(versions)
+        self.protect(self.inner.versions().await?)
     }
 
-    async fn objects(&self) -> Result<ObjectList> {
-        self.inner.objects().await
+    async fn versions_and_objects(&self) -> Result<(Vec<Version>, ObjectList)> {
+        let (versions, objects) = self.inner.versions_and_objects().await?;
+        Ok((self.protect(versions)?, objects))
     }
 
     async fn references(&self, version: &Version) -> Result<References> {

@@ -19,7 +19,10 @@ use aws_types::service_config::ServiceConfigKey;
 use object_store::aws::AwsCredential;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::{Clock, SystemClock, bucket::failure::Failure};
+use crate::{
+    Clock, SystemClock,
+    bucket::{failure::Failure, transport::Pool},
+};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -29,6 +32,7 @@ const LONGEST_CACHED: Duration = Duration::from_mins(10);
 pub(crate) struct Aws {
     pub(crate) config: SdkConfig,
     pub(crate) credentials: CachedCredentials,
+    pub(crate) s3_pool: Pool,
 }
 
 impl Aws {
@@ -46,7 +50,8 @@ impl Aws {
         let chain = loaded.credentials_provider();
         let credentials = CachedCredentials { chain, cached: Arc::default() };
         let shared = SharedCredentialsProvider::new(credentials.clone());
-        Self { config: loaded.into_builder().credentials_provider(shared).build(), credentials }
+        let config = loaded.into_builder().credentials_provider(shared).build();
+        Self { config, credentials, s3_pool: Pool::default() }
     }
 
     /// Where a service is, if the variables or the profile say.

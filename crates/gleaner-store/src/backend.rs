@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{
@@ -15,7 +17,7 @@ pub struct Stamp {
     /// No earlier than the last write.
     pub modified: Timestamp,
     /// The inode, version id or ETag.
-    pub tag: Box<str>,
+    pub tag: Arc<str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +102,11 @@ pub trait Backend: Clock {
 
     /// Whether [`Deletion::guard`] can be honoured.
     async fn spares_rewrites(&self) -> Result<bool>;
+
+    /// Finds out now what [`Self::list`] would first have to ask, near `folder`.
+    async fn prepare_to_list(&self, _folder: &Key) -> Result<()> {
+        Ok(())
+    }
 
     /// Everything below `folder`, in no order. An absent folder is empty.
     async fn list(&self, folder: &Key) -> Result<Listing>;

@@ -91,6 +91,6 @@ impl Connector {
     }
 
     async fn aws(&self) -> &Aws {
-        self.aws.get_or_init(Aws::load).await
+        self.aws.get_or_init(|| Box::pin(Aws::load())).await
     }
 }

@@ -32,7 +32,7 @@ impl Key {
     /// assert!(Key::parse("org/../../etc").is_err());
     /// ```
     pub fn parse(text: &str) -> Result<Self, StoreError> {
-        if text.split('/').all(is_plain_segment) {
+        if is_plain_path(text) {
             Ok(Self(text.into()))
         } else {
             let cause = "a key cannot hold an empty, \".\" or \"..\" segment, or a NUL";
@@ -82,6 +82,10 @@ impl Key {
         }
         self.0.strip_prefix(&*folder.0)?.strip_prefix('/')
     }
+}
+
+pub(crate) fn is_plain_path(path: &str) -> bool {
+    path.split('/').all(is_plain_segment)
 }
 
 pub(crate) fn is_plain_segment(segment: &str) -> bool {

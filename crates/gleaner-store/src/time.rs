@@ -19,9 +19,8 @@ impl Timestamp {
     const LAST: Self = Self(DateTime::from_timestamp(253_402_300_799, 0).expect("in range"));
 
     pub fn from_unix(seconds: i64, nanos: u32) -> Self {
-        Self::EPOCH
-            + Duration::from_secs(seconds.try_into().unwrap_or(0))
-            + Duration::from_nanos(nanos.into())
+        let nanos = nanos.min(999_999_999);
+        DateTime::from_timestamp(seconds.max(0), nanos).map_or(Self::LAST, Self::from)
     }
 
     pub fn from_unix_millis(millis: u64) -> Self {

@@ -82,6 +82,10 @@ impl Backend for Routed {
         self.bucket.spares_rewrites().await
     }
 
+    async fn prepare_to_list(&self, folder: &Key) -> Result<()> {
+        self.at(folder, self.bucket.prepare_to_list(folder)).await
+    }
+
     async fn list(&self, folder: &Key) -> Result<Listing> {
         self.at(folder, self.bucket.list(folder)).await
     }

@@ -61,6 +61,9 @@ impl Detect {
 
     async fn search(&self) -> Result<Vec<Arc<dyn Format>>> {
         let all: Vec<_> = [&self.sole].into_iter().chain(&self.tables).collect();
+        // Not waited for: a listing that needs the answer waits, or meets the failure, by itself.
+        let backend = self.backend.clone();
+        tokio::spawn(async move { backend.prepare_to_list(&Key::root()).await });
         let mut claims = self.claims_of(&all).await?;
         if claims.iter().any(|claim| claim.is_by(&self.sole)) {
             if self.sole.is_present().await? {

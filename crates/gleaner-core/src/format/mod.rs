@@ -20,7 +20,9 @@ pub use self::{
     glance::{Glance, KnownTables},
     object_list::ObjectList,
     reference::{Orphan, Part, Reference, References, Search},
-    version::{Branch, Limits, OwnLimits, Place, Standing, Succession, Version, VersionId},
+    version::{
+        Branch, Incumbent, Limits, OwnLimits, Place, Standing, Succession, Version, VersionId,
+    },
     walk::{has_folder, refuse_links, search_folders, walk},
 };
 use crate::{Error, Result};
@@ -131,9 +133,18 @@ pub trait Ledger: Send + Sync {
         Ok(())
     }
 
+    /// Fills caches for a plan that is about to be made, and may be dropped at any point. A failure
+    /// is left for that plan to meet.
+    async fn read_ahead(&self) {}
+
     /// A cheaper way than a view to tell that the heads of `branches` have not moved, if there is one.
     async fn glance(&self, _branches: &[String]) -> Result<Option<Glance>> {
         Ok(None)
+    }
+
+    /// The branches of a [view](Self::view), for a caller that wants nothing else of it.
+    async fn branches(&self) -> Result<Vec<Branch>> {
+        Ok(self.view(&[]).await?.branches().to_vec())
     }
 
     /// Reads the branch list and every head, consistently and never from a cache. `hints` names
@@ -155,12 +166,21 @@ pub trait View: Send + Sync {
     /// Whether a head, a tag or the like points at `version`, present or not.
     async fn refers_to(&self, version: &VersionId) -> Result<bool>;
 
+    /// Up to `most` absent versions that a reader of `branch` has yet to read, although nothing
+    /// looks missing. The first lies just below the oldest that is visible, and so on down.
+    async fn unread(&self, _branch: &str, _most: usize) -> Result<Vec<VersionId>> {
+        Ok(Vec::new())
+    }
+
     /// Lists every version, on a chain or not.
     async fn versions(&self) -> Result<Vec<Version>>;
 
-    /// Lists every object that a version can name, but for the versions' own files. Nothing else
-    /// can ever be deleted.
-    async fn objects(&self) -> Result<ObjectList>;
+    /// Also lists every object that a version can name, but for the versions' own files. Nothing
+    /// else can ever be deleted.
+    ///
+    /// A writer uploads objects before the root that names them. So listed before the versions, they
+    /// could seem to be missing.
+    async fn versions_and_objects(&self) -> Result<(Vec<Version>, ObjectList)>;
 
     async fn references(&self, version: &Version) -> Result<References>;
 
@@ -169,7 +189,7 @@ pub trait View: Send + Sync {
         Ok(References { unopened: vec![part.key.clone()], ..References::default() })
     }
 
-    /// How to treat one of [`Self::objects`] if no version names it.
+    /// How to treat a listed object if no version names it.
     fn as_orphan(&self, _key: &Key) -> Orphan {
         Orphan::Alone
     }

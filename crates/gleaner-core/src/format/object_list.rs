@@ -22,8 +22,23 @@ pub struct ObjectList {
     /// What comes before and after a hash. Records count them from 1.
     frames: Vec<(Box<str>, Box<str>)>,
     records: Vec<u8>,
-    /// Where each object's record begins.
-    starts: Vec<usize>,
+    starts: Vec<Start>,
+}
+
+/// Where an object's record begins. Five bytes reach a terabyte, which no list comes near.
+#[derive(Clone, Copy)]
+struct Start([u8; 5]);
+
+impl Start {
+    fn at(offset: usize) -> Self {
+        let [low @ .., _, _, _] = (offset as u64).to_le_bytes();
+        Self(low)
+    }
+
+    fn offset(self) -> usize {
+        let [a, b, c, d, e] = self.0;
+        u64::from_le_bytes([a, b, c, d, e, 0, 0, 0]) as usize
+    }
 }
 
 /// Reads one record. Only [`ObjectList::push`] writes them, so none is ever cut short.
@@ -99,7 +114,7 @@ impl ObjectList {
             self.folders.push(key.parent());
             self.folders.len() - 1
         });
-        self.starts.push(self.records.len());
+        self.starts.push(Start::at(self.records.len()));
         self.put_number(folder as u64);
         self.put_text(key.name());
         let modified = stamp.modified.since(Timestamp::EPOCH);
@@ -136,8 +151,8 @@ impl ObjectList {
         known.map(|at| at as u64 + 1)
     }
 
-    fn cursor(&self, start: usize) -> Cursor<'_> {
-        Cursor { list: self, rest: &self.records[start..] }
+    fn cursor(&self, start: Start) -> Cursor<'_> {
+        Cursor { list: self, rest: &self.records[start.offset()..] }
     }
 }
 
@@ -241,6 +256,12 @@ mod tests {
                 earlier: earlier.into_iter().map(Into::into).collect(),
             }
         })
+    }
+
+    #[test]
+    fn a_start_reaches_past_four_gigabytes() {
+        let offset = usize::try_from(0x05_4321_9876_u64).unwrap_or(usize::MAX);
+        assert_eq!(Start::at(offset).offset(), offset);
     }
 
     proptest! {

@@ -113,6 +113,14 @@ impl Version {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Incumbent {
+    /// Changes whenever the head does.
+    pub mark: u64,
+    /// When it was written, if only a write that was already under way then could replace it.
+    pub overtook_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     Head,
     /// It was the head once.
@@ -123,8 +131,8 @@ pub enum Standing {
     },
     /// Off the chain: a rebase cut it off, a build lost a race, or a build has yet to publish it.
     Stray {
-        /// If it could still become the head, a mark that changes whenever the head does.
-        may_replace: Option<u64>,
+        /// The head, if it could still take that one's place.
+        may_replace: Option<Incumbent>,
     },
     /// On no branch since a known time, like a staged snapshot. Only `min-age` keeps it.
     Loose {

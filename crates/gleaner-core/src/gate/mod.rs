@@ -17,7 +17,7 @@ use tokio::{
     time::Instant,
 };
 
-pub(crate) use self::pass_lock::{PassLock, Permit};
+pub(crate) use self::pass_lock::{MOST_AHEAD, PassLock, Permit, Then};
 pub use self::{
     acquire::{Grant, LeaseError},
     lease::{Lease, LeaseKind, LeaseRequest, Terms, ledger_of_lease},
@@ -30,6 +30,7 @@ use crate::{
 
 const PASS_LOCK: &str = "pass.lock";
 const LONGEST_POLL: Duration = Duration::from_secs(1);
+const LONGEST_FRESH: Duration = Duration::from_millis(20);
 const MOST_CONFLICTS: u32 = 64;
 const MOST_FAILURES: u32 = 3;
 
@@ -44,6 +45,14 @@ pub struct Gate {
     /// Wakes this process's waiters. Changes by other processes are polled for.
     changed: Notify,
     last_seen: parking_lot::Mutex<GateState>,
+}
+
+/// The gate as it was stored, which spares an update that follows at once its own reading.
+pub(crate) struct Reading {
+    stored: GateState,
+    revision: Option<Revision>,
+    /// Half a round trip after it came, which is when a new one would be taken at the store.
+    fresh_until: Instant,
 }
 
 impl Gate {
@@ -65,10 +74,15 @@ impl Gate {
 
     /// The state now, without what has run out. Writes nothing.
     pub async fn read(&self) -> Result<GateState> {
-        let (mut state, _) = self.load(&self.shelf.gate(Access::Read).await?).await?;
+        Ok(self.read_for_update().await?.0)
+    }
+
+    pub(crate) async fn read_for_update(&self) -> Result<(GateState, Reading)> {
+        let reading = self.load(&self.shelf.gate(Access::Read).await?).await?;
+        let mut state = reading.stored.clone();
         state.expire(self.now(), self.liveness(&state).await?);
         self.last_seen.lock().clone_from(&state);
-        Ok(state)
+        Ok((state, reading))
     }
 
     /// Two things forbid deleting from outside the gate's record: a pause, and the time of day.
@@ -96,7 +110,7 @@ impl Gate {
         *self.last_seen.lock() = earlier.last_seen();
     }
 
-    /// The state as this process last read or wrote it. For display, and never for a decision.
+    /// The state as this process last read or wrote it, which says nothing of how it is now.
     pub fn last_seen(&self) -> GateState {
         let mut state = self.last_seen.lock().clone();
         state.expire(self.now(), Liveness::Unknown);
@@ -109,11 +123,19 @@ impl Gate {
 
     /// Applies one transition, as often as it takes for the result to be stored.
     async fn update<T>(&self, change: impl Fn(&mut GateState, Timestamp) -> T) -> Result<T> {
+        self.update_from(None, change).await
+    }
+
+    async fn update_from<T>(
+        &self,
+        mut earlier: Option<Reading>,
+        change: impl Fn(&mut GateState, Timestamp) -> T,
+    ) -> Result<T> {
         let _turn = self.turn.lock().await;
         let slot = self.shelf.gate(Access::Write).await?;
         let mut failures = 0;
         for conflicts in 0..MOST_CONFLICTS {
-            match self.try_update(&slot, &change).await {
+            match self.try_update(&slot, earlier.take(), &change).await {
                 Ok(Some(answer)) => return Ok(answer),
                 Ok(None) => {}
                 Err(Error::Store(error))
@@ -130,24 +152,41 @@ impl Gate {
         Err(StoreError::new(ErrorKind::Unavailable, &slot.key, cause).into())
     }
 
-    /// `None` if another write came first.
+    /// `None` if another write came first, or may have.
     async fn try_update<T>(
         &self,
         slot: &Slot<'_>,
+        earlier: Option<Reading>,
         change: impl Fn(&mut GateState, Timestamp) -> T,
     ) -> Result<Option<T>> {
-        let (stored, revision) = self.load(slot).await?;
+        // Some stores take a conditional write of a record that has gone, as with its table.
+        let earlier = earlier.filter(|reading| Instant::now() <= reading.fresh_until);
+        let is_new = earlier.is_none();
+        let Reading { stored, revision, .. } = match earlier {
+            Some(reading) => reading,
+            None => self.load(slot).await?,
+        };
         // After the load: asked before it, the lock could say "dead" of the pass before this one.
         let liveness = self.liveness(&stored).await?;
         let (mut next, now) = (stored.clone(), self.now());
         next.expire(now, liveness);
         let answer = change(&mut next, now);
         if next == stored {
-            return Ok(Some(answer));
+            // Only a swap would have shown that an earlier reading still holds.
+            return Ok(is_new.then_some(answer));
         }
-        self.store.gate_probed.get_or_try_init(|| probe::conditions(self)).await?;
+        let mut leftover = probe::Leftover::default();
+        if !self.store.gate_probed.initialized() && !slot.records.has_locks() {
+            leftover = probe::once(self).await?;
+            // The reading is no longer fresh. Without a record, the swap looks for the table.
+            if revision.is_some() {
+                leftover.remove().await;
+                return Ok(None);
+            }
+        }
         next.serial = next.serial.wrapping_add(1);
-        let swapped = slot.swap(revision.as_ref(), &GateRecord::Gate(next.clone())).await?;
+        let record = GateRecord::Gate(next.clone());
+        let swapped = futures::join!(slot.swap(revision.as_ref(), &record), leftover.remove()).0?;
         if swapped {
             *self.last_seen.lock() = next;
             self.changed.notify_waiters();
@@ -155,12 +194,15 @@ impl Gate {
         Ok(swapped.then_some(answer))
     }
 
-    async fn load(&self, slot: &Slot<'_>) -> Result<(GateState, Option<Revision>)> {
-        match slot.load().await? {
-            None => Ok((GateState::default(), None)),
-            Some((GateRecord::Gate(state), revision)) => Ok((state, Some(revision))),
-            Some((GateRecord::Moved(marker), _)) => Err(self.shelf.mismatch(Some(&marker))),
-        }
+    async fn load(&self, slot: &Slot<'_>) -> Result<Reading> {
+        let asked = Instant::now();
+        let (stored, revision) = match slot.load().await? {
+            None => (GateState::default(), None),
+            Some((GateRecord::Gate(state), revision)) => (state, Some(revision)),
+            Some((GateRecord::Moved(marker), _)) => return Err(self.shelf.mismatch(Some(&marker))),
+        };
+        let fresh_until = Instant::now() + (asked.elapsed() / 2).min(LONGEST_FRESH);
+        Ok(Reading { stored, revision, fresh_until })
     }
 
     async fn liveness(&self, state: &GateState) -> Result<Liveness> {

@@ -1,13 +1,17 @@
 //! The pass's side of the gate: the lock on the ledger, its windows, and leave for each batch.
 
-use std::{convert::Infallible, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use gleaner_store::{FileLock, Timestamp};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{Gate, GateState, Liveness, PASS_TTL, Refusal};
+use super::{Gate, GateState, Liveness, PASS_TTL, Reading, Refusal};
 use crate::{Error, Result, VersionId, records::shelf::Access};
 
 /// How long a batch may take to reach the store.
@@ -15,6 +19,8 @@ const TIME_TO_ARRIVE: Duration = Duration::from_secs(5);
 /// How long after its deadline a batch is taken to be over. This covers the store's own work on
 /// it, and the error in two processes' readings of the store's clock.
 const TIME_TO_SETTLE: Duration = Duration::from_secs(8);
+/// How long before its batch a permit may be asked for. A later hold or pause lets that batch go.
+pub(crate) const MOST_AHEAD: Duration = Duration::from_millis(100);
 /// Builds that waited are let in even by a pass that would not wait for a build.
 const TIME_FOR_WAITERS: Duration = Duration::from_secs(8);
 
@@ -28,11 +34,23 @@ pub(crate) struct PassLock<'a> {
     frozen: Option<Mutex<GateState>>,
     /// Until then, a delete that was sent and not answered may still land.
     unsettled_until: Mutex<Timestamp>,
+    /// For the open window's next batch.
+    asked_ahead: Mutex<Option<Permit>>,
+    has_ended: AtomicBool,
+}
+
+/// What a pass does once a window has closed.
+#[derive(Clone, Copy)]
+pub(crate) enum Then {
+    GoOn,
+    /// The write that closes the window also gives up the lock.
+    End,
 }
 
 /// Leave to send deletes, given only inside an open window.
 pub(crate) struct Permit {
     deadline: Timestamp,
+    asked: Instant,
 }
 
 impl Permit {
@@ -51,6 +69,7 @@ impl Gate {
     /// With `patience`, waits for a lock that nobody is renewing to lapse.
     pub(crate) async fn lock_pass(
         &self,
+        mut earlier: Option<Reading>,
         patience: Duration,
         cancel: &CancellationToken,
     ) -> Result<PassLock<'_>> {
@@ -70,7 +89,7 @@ impl Gate {
         };
         let (began, mut first_expiry) = (Instant::now(), None);
         let serial = loop {
-            let expiry = match self.update(begin).await? {
+            let expiry = match self.update_from(earlier.take(), begin).await? {
                 Ok(serial) => break serial,
                 Err(expiry) => expiry,
             };
@@ -88,7 +107,7 @@ impl Gate {
     pub(crate) async fn lock_pass_without_space(&self) -> Result<PassLock<'_>> {
         let slot = self.shelf.gate(Access::Read).await?;
         let Some(freeze) = slot.records.freeze(&slot.key).await? else {
-            return self.lock_pass(Duration::ZERO, &CancellationToken::new()).await;
+            return self.lock_pass(None, Duration::ZERO, &CancellationToken::new()).await;
         };
         let (mut state, owner) = (self.read().await?, self.store.ids.next());
         state.begin_pass(&owner, self.now())?;
@@ -104,7 +123,17 @@ impl Gate {
         frozen: Option<GateState>,
     ) -> PassLock<'_> {
         let (frozen, unsettled_until) = (frozen.map(Mutex::new), Mutex::new(Timestamp::EPOCH));
-        PassLock { gate: self, owner, taken_after: None, file_lock, frozen, unsettled_until }
+        let (taken_after, asked_ahead, has_ended) = Default::default();
+        PassLock {
+            gate: self,
+            owner,
+            taken_after,
+            file_lock,
+            frozen,
+            unsettled_until,
+            asked_ahead,
+            has_ended,
+        }
     }
 }
 
@@ -122,11 +151,21 @@ impl PassLock<'_> {
             never = self.keep_alive() => match never {},
         };
         if self.is_settled()
-            && let Err(error) = self.update(|state, _| state.end_pass(&self.owner)).await
+            && !self.has_ended()
+            && let Err(error) = self.end().await
         {
             tracing::warn!(%error, "could not end the pass; its lock will lapse");
         }
         answer
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.has_ended.load(Ordering::Relaxed)
+    }
+
+    async fn end(&self) -> Result<()> {
+        let ended = self.update(|state, _| state.end_pass(&self.owner)).await;
+        ended.inspect(|()| self.has_ended.store(true, Ordering::Relaxed))
     }
 
     async fn keep_alive(&self) -> Infallible {
@@ -136,8 +175,15 @@ impl PassLock<'_> {
         loop {
             sleep(PASS_TTL / 4).await;
             // A lock that was lost shows at the next permit.
-            let _ = self.update(|state, now| state.renew_pass(&self.owner, now)).await;
+            let _ = self.renew().await;
         }
+    }
+
+    /// Answers with the gate, unless the lock was lost.
+    pub(crate) async fn renew(&self) -> Result<GateState> {
+        let renew =
+            |state: &mut GateState, now| state.renew_pass(&self.owner, now).map(|_| state.clone());
+        Ok(self.update(renew).await??)
     }
 
     /// Opens a window, waiting up to `patience` for builds. Answers with the gate as it opened.
@@ -147,14 +193,16 @@ impl PassLock<'_> {
         patience: Duration,
         cancel: &CancellationToken,
     ) -> Result<GateState> {
-        let began = Instant::now();
+        let ((), (_, reading)) =
+            futures::try_join!(self.gate.refuse_if_halted(), self.gate.read_for_update())?;
+        let (began, mut earlier) = (Instant::now(), Some(reading));
         while !cancel.is_cancelled() {
             let change = self.gate.changed.notified();
             let insist = began.elapsed() < patience;
             let open = |state: &mut GateState, _| {
                 state.open_window(&self.owner, releasing, insist).map(|()| state.clone())
             };
-            match self.update(open).await? {
+            match self.update_from(earlier.take(), open).await? {
                 Err(Refusal::Building(_)) if insist => {}
                 Err(Refusal::Queued) if began.elapsed() < patience.max(TIME_FOR_WAITERS) => {}
                 answer => return Ok(answer?),
@@ -164,7 +212,23 @@ impl PassLock<'_> {
         Err(Error::cancelled())
     }
 
+    /// Runs `work`, and in a bucket asks for the next [permit](Self::permit) meanwhile.
+    pub(crate) async fn asking_ahead<T>(&self, work: impl Future<Output = T>) -> T {
+        if self.gate.store.backend.is_local() {
+            return work.await;
+        }
+        let (answer, permit) = futures::join!(work, self.permit());
+        // A refusal is told when the permit is asked for again.
+        *self.asked_ahead.lock() = permit.ok();
+        answer
+    }
+
     pub(crate) async fn permit(&self) -> Result<Permit> {
+        if let Some(permit) =
+            self.asked_ahead.lock().take().filter(|p| p.asked.elapsed() < MOST_AHEAD)
+        {
+            return Ok(permit);
+        }
         let permit = |state: &mut GateState, now| {
             let lapses_at = state.permit_batch(&self.owner, now)?;
             Ok::<_, Refusal>(match self.file_lock {
@@ -174,8 +238,9 @@ impl PassLock<'_> {
         };
         // Asked inside the window. So whoever pauses, and then sees no window open, knows that no
         // further batch will go.
+        let asked = Instant::now();
         let (halted, deadline) = futures::join!(self.gate.refuse_if_halted(), self.update(permit));
-        Ok(Permit { deadline: halted.and(deadline)?? })
+        Ok(Permit { deadline: halted.and(deadline)??, asked })
     }
 
     /// Notes that a delete under `permit` may still be on its way.
@@ -183,26 +248,38 @@ impl PassLock<'_> {
         *self.unsettled_until.lock() = permit.deadline + TIME_TO_SETTLE;
     }
 
-    /// Waits until no delete can still land. False if cancelled first.
-    async fn settle(&self, cancel: &CancellationToken) -> bool {
+    /// Waits until no delete can still land.
+    pub(crate) async fn settle(&self, cancel: &CancellationToken) -> Result<()> {
         while !self.is_settled() && !cancel.is_cancelled() {
             let rest = self.unsettled_until.lock().since(self.gate.now());
             cancel.run_until_cancelled(sleep(rest)).await;
         }
-        self.is_settled()
+        if self.is_settled() { Ok(()) } else { Err(Error::cancelled()) }
     }
 
     /// A build let in while a delete is still on its way could revive the object and lose it. So
     /// a window that cannot wait for that is left open, to lapse.
-    pub(crate) async fn close_window(&self, cancel: &CancellationToken) -> Result<()> {
-        if !self.settle(cancel).await {
-            return Err(Error::cancelled());
+    pub(crate) async fn close_window(&self, then: Then, cancel: &CancellationToken) -> Result<()> {
+        *self.asked_ahead.lock() = None;
+        self.settle(cancel).await?;
+        match then {
+            Then::GoOn => self.update(|state, _| state.close_window(&self.owner)).await,
+            Then::End => self.end().await,
         }
-        self.update(|state, _| state.close_window(&self.owner)).await
     }
 
     async fn update<T>(&self, change: impl Fn(&mut GateState, Timestamp) -> T) -> Result<T> {
-        let Some(frozen) = &self.frozen else { return self.gate.update(change).await };
+        self.update_from(None, change).await
+    }
+
+    async fn update_from<T>(
+        &self,
+        earlier: Option<Reading>,
+        change: impl Fn(&mut GateState, Timestamp) -> T,
+    ) -> Result<T> {
+        let Some(frozen) = &self.frozen else {
+            return self.gate.update_from(earlier, change).await;
+        };
         // Nothing lapses here, since nothing can be renewed.
         Ok(change(&mut frozen.lock(), self.gate.now()))
     }

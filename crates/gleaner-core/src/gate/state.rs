@@ -333,6 +333,16 @@ impl GateState {
         self.leases_ended
     }
 
+    /// Whether the transition that gave this state is the gate's first write since `earlier`.
+    pub(crate) fn directly_follows(&self, earlier: &Self) -> bool {
+        self.serial == earlier.serial
+    }
+
+    /// Whether no build or hold runs. One begins only with a write, but can end without.
+    pub(crate) fn is_quiet(&self) -> bool {
+        !self.leases.iter().any(|lease| lease.terms.may_write())
+    }
+
     pub(crate) fn last_lapse(&self) -> Option<Timestamp> {
         self.last_lapse
     }

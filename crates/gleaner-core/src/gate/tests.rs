@@ -104,7 +104,7 @@ impl Gate {
     }
 
     async fn pass(&self) -> Result<PassLock<'_>> {
-        self.lock_pass(NOW, &CancellationToken::new()).await
+        self.lock_pass(None, NOW, &CancellationToken::new()).await
     }
 
     async fn open_pass(&self) -> PassLock<'_> {
@@ -120,7 +120,7 @@ impl PassLock<'_> {
     }
 
     async fn close(&self) {
-        self.close_window(&CancellationToken::new()).await.unwrap();
+        self.close_window(Then::GoOn, &CancellationToken::new()).await.unwrap();
     }
 }
 
@@ -277,7 +277,7 @@ async fn there_is_one_pass_at_a_time_for_as_long_as_it_is_renewed() {
     let pass = collector.open_pass().await;
     let work = async {
         sleep(PASS_TTL * 3).await;
-        assert!(rival.lock_pass(PATIENT, &CancellationToken::new()).await.is_err());
+        assert!(rival.lock_pass(None, PATIENT, &CancellationToken::new()).await.is_err());
     };
     pass.around(work).await;
     assert!(rival.pass().await.is_ok());
@@ -326,4 +326,33 @@ async fn processes_with_different_gates_refuse_each_other() {
         process(&bucket, first).take(hold("main")).await.unwrap();
         assert!(matches!(process(&bucket, second).pass().await, Err(Error::Usage(_))));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_earlier_reading_neither_hides_a_build_nor_keeps_one_that_has_ended() {
+    let (client, collector) = processes();
+    collector.update(|state, now| state.begin_pass("ours", now)).await.unwrap().unwrap();
+    let open = |state: &mut GateState, _| state.open_window("ours", &[], false);
+    let (_, before_the_build) = collector.read_for_update().await.unwrap();
+    let build = client.take(build("main")).await.unwrap();
+    let (_, during_the_build) = collector.read_for_update().await.unwrap();
+
+    assert!(collector.update_from(Some(before_the_build), open).await.unwrap().is_err());
+    client.release(&build.lease.id).await.unwrap();
+    assert!(collector.update_from(Some(during_the_build), open).await.unwrap().is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_permit_that_was_asked_ahead_outlasts_neither_a_delay_nor_its_window() {
+    let (client, collector) = processes();
+    let pass = collector.open_pass().await;
+    pass.asking_ahead(async {}).await;
+    pass.close().await;
+    assert!(pass.permit().await.is_err());
+
+    pass.open(NOW).await.unwrap();
+    pass.asking_ahead(async {}).await;
+    client.take(hold("main")).await.unwrap();
+    sleep(pass_lock::MOST_AHEAD).await;
+    assert!(pass.permit().await.is_err());
 }

@@ -3,15 +3,19 @@
 //! Every version is opened, kept or not, and nothing is taken from a format's own lists of
 //! garbage: a content-addressed object can come back many versions after it was dropped.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use gleaner_store::Key;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Judged, breath::Breath, inventory::Inventory, retention::Verdict};
 use crate::{
-    Event, Observer, Part, Phase, READS_AT_ONCE, Reference, References, Result, Search, VersionId,
-    View,
+    Error, Event, Observer, Part, Phase, READS_AT_ONCE, Reference, References, Result, Search,
+    VersionId, View,
 };
 
 /// Of notes, and of missing objects that are described in full.
@@ -79,7 +83,7 @@ struct Marker<'a> {
 }
 
 pub(super) async fn mark(
-    view: &dyn View,
+    view: &Arc<dyn View>,
     versions: &[Judged],
     inventory: &Inventory,
     observer: &Observer,
@@ -91,9 +95,12 @@ pub(super) async fn mark(
     let trunks: BTreeSet<_> = trunks.map(|branch| &branch.name).collect();
 
     let (mut parts, mut breath) = (BTreeMap::<Part, Namers>::new(), Breath::default());
-    let open = |at: usize| async move { (at, view.references(&versions[at].version).await) };
+    let open = |at: usize| {
+        let (view, version) = (view.clone(), versions[at].version.clone());
+        on_any_core(async move { (at, view.references(&version).await) })
+    };
     let mut opened = stream::iter(0..versions.len()).map(open).buffered(READS_AT_ONCE);
-    while let Some((at, references)) = opened.next().await {
+    while let Some((at, references)) = opened.try_next().await? {
         let (judged, mut references) = (&versions[at], references?);
         let kept = judged.verdict != Verdict::Goes;
         let namers = Namers {
@@ -109,9 +116,12 @@ pub(super) async fn mark(
         observer.tell(Event::Advanced(1));
     }
 
-    let open = |(part, namers)| async move { (view.open(&part).await, part, namers) };
+    let open = |(part, namers)| {
+        let view = view.clone();
+        on_any_core(async move { (view.open(&part).await, part, namers) })
+    };
     let mut opened = stream::iter(parts).map(open).buffered(READS_AT_ONCE);
-    while let Some((references, part, namers)) = opened.next().await {
+    while let Some((references, part, namers)) = opened.try_next().await? {
         let references = references?;
         if marker.is_kept(namers) && references.unopened.is_empty() {
             marker.marked.kept_parts.insert(part);
@@ -119,8 +129,18 @@ pub(super) async fn mark(
         breath.after(references.named.len()).await;
         marker.note(references, namers);
     }
-    marker.describe_gaps(view).await?;
+    marker.describe_gaps(&**view).await?;
     Ok(marker.marked)
+}
+
+/// Begins at once, and stops if it is dropped.
+fn on_any_core<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    AbortOnDropHandle::new(tokio::spawn(work)).map_err(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Error::cancelled(),
+    })
 }
 
 impl Namers {

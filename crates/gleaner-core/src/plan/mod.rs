@@ -5,6 +5,7 @@ mod inventory;
 mod mark;
 mod name_index;
 mod objects;
+mod opening;
 mod retention;
 mod summary;
 pub(crate) mod trust;
@@ -27,6 +28,7 @@ use self::{
 };
 pub(crate) use self::{
     mark::MOST_TOLD,
+    opening::Opening,
     retention::{Retention, Verdict, Wait},
 };
 use crate::{
@@ -76,28 +78,19 @@ pub(crate) struct Judged {
 }
 
 impl Plan {
-    /// The order of the reads matters. Pins and journals come before the versions, since a
-    /// restore makes its versions visible before it drops their journal. The objects come last,
-    /// because a writer uploads them before the root that names them: listed earlier, they could
-    /// seem to be missing.
     pub(crate) async fn make(
         collector: &Collector,
+        opening: impl Future<Output = Result<Opening>>,
         mut policy: Policy,
         observer: &Observer,
     ) -> Result<Self> {
         observer.begin(Phase::Listing, 0);
-        let (gate, journals, stored_memory) = tokio::try_join!(
-            collector.gate.read(),
-            Journal::load_all(&collector.shelf),
-            Memory::load(&collector.shelf),
-        )?;
-        let now = collector.now();
+        let Opening { now, gate, journals, stored_memory, view } = opening.await?;
         // A metadata file that `restore` names also lists the versions that were kept at the time.
         // It stays whole only if those, expiring now, keep their objects for as long.
         let undos = journals.iter().filter_map(|journal| journal.undo_at(now));
         let promises = undos.filter(|undo| undo.metadata.is_some()).map(|u| u.until.since(now));
         policy.undo = promises.fold(policy.undo, std::time::Duration::max);
-        let view = collector.view(&gate).await?;
         let heads = HeadsSeen::new(gate.leases_ended(), view.branches());
 
         let mut memory = stored_memory.0.clone();
@@ -117,23 +110,21 @@ impl Plan {
             policy.writers = Writers::Unknown;
         }
 
-        let versions = view.versions().await?;
-        let sightings = Sightings::of(&versions, &memory.strays, collector.now());
-        memory.strays = sightings.to_vec();
-        let (branches, leases) = (view.branches(), gate.leases());
-        let retention = Retention { policy: &policy, now, branches, leases, sightings: &sightings };
-        let traits = collector.ledger.traits();
-        let versions = in_order_of_going(versions, &retention, &*view, traits.hiding);
-
-        let aside = Aside::of(collector);
+        let (traits, aside) = (collector.ledger.traits(), Aside::of(collector));
         let copies = async {
             if traits.naming == Naming::Content { aside.list().await } else { Ok(Vec::new()) }
         };
-        let (objects, set_aside, safety) =
-            tokio::try_join!(view.objects(), copies, safety(collector, &policy))?;
+        let ((versions, objects), set_aside, safety) =
+            tokio::try_join!(view.versions_and_objects(), copies, safety(collector, &policy))?;
+        let sightings = Sightings::of(&versions, &memory.strays, &policy, collector.now());
+        memory.strays = sightings.to_vec();
+        let (branches, leases) = (view.branches(), gate.leases());
+        let retention = Retention { policy: &policy, now, branches, leases, sightings: &sightings };
+        let versions = in_order_of_going(versions, &retention, &*view, traits.hiding);
+
         let inventory = Inventory::off_thread(objects).await?;
         let Marked { marks, gaps, kept_parts, notes } =
-            mark::mark(&*view, &versions, &inventory, observer).await?;
+            mark::mark(&view, &versions, &inventory, observer).await?;
         let expiring = versions.iter().take_while(|judged| judged.verdict == Verdict::Goes);
         let expiring: Vec<_> = expiring.map(|judged| judged.version.id.clone()).collect();
         let upkeep =

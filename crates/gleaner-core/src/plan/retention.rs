@@ -5,7 +5,7 @@ use std::{cmp::Ordering, collections::HashMap, time::Duration};
 use gleaner_store::Timestamp;
 
 use crate::{
-    Branch, Lease, Limits, Policy, Reason, Standing, Version, VersionId, Writers,
+    Branch, Incumbent, Lease, Limits, Policy, Reason, Standing, Version, VersionId, Writers,
     records::memory::Sighting,
 };
 
@@ -167,43 +167,67 @@ impl Retention<'_> {
 }
 
 /// When each stray version was first seen.
-#[derive(Debug, Default)]
-pub(crate) struct Sightings(HashMap<VersionId, Sighting>);
+#[derive(Debug)]
+pub(crate) struct Sightings {
+    by_version: HashMap<VersionId, Sighting>,
+    /// For how long after it wrote a version a writer may publish it, though others have since.
+    longest_stall: Duration,
+}
 
 impl Sightings {
     /// Carries over from `earlier` the strays that are unchanged, and dates the others `now`.
-    pub(crate) fn of(versions: &[Version], earlier: &[Sighting], now: Timestamp) -> Self {
-        let earlier = Self::index(earlier.iter().cloned());
-        Self::index(versions.iter().filter_map(|version| {
-            let (written, may_replace) = identity(version)?;
-            let first_seen = earlier.first_seen(version).unwrap_or(now);
-            Some(Sighting { version: version.id.clone(), written, may_replace, first_seen })
-        }))
+    pub(crate) fn of(
+        versions: &[Version],
+        earlier: &[Sighting],
+        policy: &Policy,
+        now: Timestamp,
+    ) -> Self {
+        // A lease keeps other writers off the branch.
+        let is_leased = policy.writers != Writers::Unknown;
+        let longest_stall = if is_leased { Duration::ZERO } else { policy.writer_grace };
+        let earlier = Self::index(earlier.iter().cloned(), longest_stall);
+        let sight =
+            |version| earlier.unchanged(version).cloned().or_else(|| earlier.anew(version, now));
+        Self::index(versions.iter().filter_map(sight), longest_stall)
     }
 
     pub(crate) fn to_vec(&self) -> Vec<Sighting> {
-        let mut sightings: Vec<_> = self.0.values().cloned().collect();
+        let mut sightings: Vec<_> = self.by_version.values().cloned().collect();
         sightings.sort_by(|a, b| a.version.cmp(&b.version));
         sightings
     }
 
-    fn index(sightings: impl Iterator<Item = Sighting>) -> Self {
-        Self(sightings.map(|sighting| (sighting.version.clone(), sighting)).collect())
+    fn index(sightings: impl Iterator<Item = Sighting>, longest_stall: Duration) -> Self {
+        let by_version = sightings.map(|sighting| (sighting.version.clone(), sighting)).collect();
+        Self { by_version, longest_stall }
     }
 
     fn first_seen(&self, version: &Version) -> Option<Timestamp> {
-        let seen = self.0.get(&version.id)?;
-        (identity(version)? == (seen.written, seen.may_replace)).then_some(seen.first_seen)
+        self.unchanged(version).map(|seen| seen.first_seen)
     }
-}
 
-fn identity(version: &Version) -> Option<(Timestamp, Option<u64>)> {
-    // While a tag keeps it, its age has yet to begin.
-    let (Standing::Stray { may_replace }, None) = (version.standing, &version.protection) else {
-        return None;
-    };
-    let written = version.files.iter().map(|file| file.stamp.modified).max();
-    Some((written.unwrap_or(Timestamp::EPOCH), may_replace))
+    fn unchanged(&self, version: &Version) -> Option<&Sighting> {
+        let seen = self.by_version.get(&version.id)?;
+        // Another process may allow for a longer stall, and the two must not keep starting again.
+        let has_the_same_head = matches!(version.standing,
+            Standing::Stray { may_replace: Some(head) } if Some(head.mark) == seen.may_replace);
+        let now = self.anew(version, seen.first_seen)?;
+        (now == *seen || (has_the_same_head && now.written == seen.written)).then_some(seen)
+    }
+
+    fn anew(&self, version: &Version, first_seen: Timestamp) -> Option<Sighting> {
+        // While a tag keeps it, its age has yet to begin.
+        let (Standing::Stray { may_replace }, None) = (version.standing, &version.protection)
+        else {
+            return None;
+        };
+        let written = version.files.iter().map(|file| file.stamp.modified).max();
+        let written = written.unwrap_or(Timestamp::EPOCH);
+        let is_within_reach =
+            |head: &Incumbent| head.overtook_at.is_none_or(|at| at <= written + self.longest_stall);
+        let may_replace = may_replace.filter(is_within_reach).map(|head| head.mark);
+        Some(Sighting { version: version.id.clone(), written, may_replace, first_seen })
+    }
 }
 
 impl Verdict {

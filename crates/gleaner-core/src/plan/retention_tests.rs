@@ -75,7 +75,8 @@ impl Case {
             Terms { versions: vec![self.version.id.clone()], ..Terms::new(LeaseKind::Pin, None) };
         let pin = Lease { id: "pin".into(), terms, granted_at: now, expires_at: now };
         let leases = &Vec::from_iter(self.pinned.then_some(pin));
-        let sightings = &Sightings::of(std::slice::from_ref(&self.version), &[], at(NOW));
+        let sightings =
+            &Sightings::of(std::slice::from_ref(&self.version), &[], &self.policy, at(NOW));
         Retention { policy: &self.policy, now, branches, leases, sightings }
             .judge(&self.version)
             .verdict
@@ -134,6 +135,37 @@ proptest! {
             prop_assert_ne!(case.verdict(until - Duration::from_millis(1), &[]), Verdict::Goes);
             prop_assert_eq!(case.verdict(until, &[]), Verdict::Goes);
         }
+    }
+
+    /// A stalled rebase may have published it between any two of those heads.
+    #[test]
+    fn an_overtaken_stray_ages_once_the_head_is_a_grace_newer(mut case in case()) {
+        (case.policy.writers, case.version.protection) = (Writers::Unknown, None);
+        let grace_ends = case.version.files[0].stamp.modified + case.policy.writer_grace;
+        let second = Duration::from_secs(1);
+        let heads = [grace_ends - second, grace_ends, grace_ends + second, grace_ends + second * 2];
+        let (mut seen, mut first_seen) = (Vec::new(), Vec::new());
+        for (pass, written) in (0..).zip(heads) {
+            let head = Incumbent { mark: pass, overtook_at: Some(written) };
+            case.version.standing = Standing::Stray { may_replace: Some(head) };
+            let versions = std::slice::from_ref(&case.version);
+            seen = Sightings::of(versions, &seen, &case.policy, at(NOW + pass)).to_vec();
+            first_seen.push(seen[0].first_seen);
+        }
+        prop_assert_eq!(first_seen, [0, 1, 2, 2].map(|pass| at(NOW + pass)));
+    }
+
+    #[test]
+    fn processes_that_disagree_about_writers_let_a_stray_age(mut case in case()) {
+        case.version.protection = None;
+        let overtook_at = Some(case.version.files[0].stamp.modified + case.policy.writer_grace);
+        case.version.standing = Standing::Stray { may_replace: Some(Incumbent { mark: 1, overtook_at }) };
+        let mut seen = Vec::new();
+        for (pass, writers) in (0..6).zip([Writers::Unknown, Writers::Leased].into_iter().cycle()) {
+            let (versions, policy) = (std::slice::from_ref(&case.version), Policy { writers, ..case.policy });
+            seen = Sightings::of(versions, &seen, &policy, at(NOW + pass)).to_vec();
+        }
+        prop_assert_eq!(seen[0].first_seen, at(NOW));
     }
 
     #[test]

@@ -87,7 +87,10 @@ impl AuditLine {
         gone.retain(|_, objects| !objects.is_empty());
         let of_the_database = gone.iter().filter(|(cause, _)| **cause != Cause::SafetyCopy);
         let reclaimed = of_the_database.flat_map(|(_, objects)| objects).copied().sum();
-        let keys = |objects: Vec<&Object>| objects.iter().map(|o| o.key.clone()).collect();
+        let keys = |mut objects: Vec<&Object>| {
+            objects.sort_unstable_by_key(|object| &object.key);
+            objects.iter().map(|object| object.key.clone()).collect()
+        };
         Self {
             at: journal.at,
             release: journal.id.clone(),

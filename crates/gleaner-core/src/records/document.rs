@@ -1,12 +1,16 @@
 //! The envelope of every stored record: one line of JSON, with a format version and the ledger's
 //! name around the body.
 
+use std::io::{self, Write};
+
 use bytes::Bytes;
+use data_encoding::BASE64;
 use gleaner_store::Key;
 use serde::{
-    Deserialize, Serialize,
-    de::{DeserializeOwned, IgnoredAny},
+    Deserialize, Deserializer, Serialize,
+    de::{self, DeserializeOwned, IgnoredAny},
 };
+use serde_json::{Serializer, ser::Formatter};
 
 use crate::{Error, Result};
 
@@ -53,9 +57,29 @@ struct Header {
 pub(crate) fn encode<D: Document>(owner: &Owner, body: &D) -> Bytes {
     let (ledger, table_folder) = (owner.name.clone(), owner.folder.as_ref().map(Key::to_string));
     let envelope = Envelope { format_version: FORMAT_VERSION, ledger, table_folder, body };
-    let mut line = serde_json::to_vec(&envelope).expect("records have only string keys");
+    let mut line = Vec::new();
+    let mut json = Serializer::with_formatter(&mut line, BytesInBase64);
+    envelope.serialize(&mut json).expect("records have only string keys");
     line.push(b'\n');
     line.into()
+}
+
+/// A journal holds megabytes of them, which as a string would be copied and searched for escapes.
+struct BytesInBase64;
+
+impl Formatter for BytesInBase64 {
+    fn write_byte_array<W: Write + ?Sized>(&mut self, to: &mut W, bytes: &[u8]) -> io::Result<()> {
+        write!(to, "\"{}\"", BASE64.encode_display(bytes))
+    }
+}
+
+pub(super) fn from_base64<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
+    let text = String::deserialize(from)?;
+    BASE64.decode(text.as_bytes()).map(Bytes::from).map_err(de::Error::custom)
+}
+
+pub(super) fn to_base64<S: serde::Serializer>(bytes: &Bytes, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_bytes(bytes)
 }
 
 pub(crate) fn ledger_of(bytes: &[u8]) -> Option<String> {
@@ -67,7 +91,11 @@ pub(crate) fn decode<D: Document>(owner: &Owner, key: &Key, bytes: &[u8]) -> Res
         Error::damaged(key, format!("this record of gleaner's is damaged ({cause}). {}", D::REMEDY))
     };
     let unparsed = |error: serde_json::Error| damaged(error.to_string());
-    let Header { format_version } = serde_json::from_slice(bytes).map_err(unparsed)?;
+    let parsed = serde_json::from_slice::<Envelope<D>>(bytes);
+    let format_version = match &parsed {
+        Ok(envelope) => envelope.format_version,
+        Err(_) => serde_json::from_slice::<Header>(bytes).map_err(unparsed)?.format_version,
+    };
     if format_version > FORMAT_VERSION {
         let cause = format!(
             "a newer gleaner wrote this in format version {format_version}, and this one reads \
@@ -75,8 +103,7 @@ pub(crate) fn decode<D: Document>(owner: &Owner, key: &Key, bytes: &[u8]) -> Res
         );
         return Err(Error::damaged(key, cause));
     }
-    let Envelope::<D> { ledger, table_folder, mut body, .. } =
-        serde_json::from_slice(bytes).map_err(unparsed)?;
+    let Envelope { ledger, table_folder, mut body, .. } = parsed.map_err(unparsed)?;
     match (&owner.folder, table_folder) {
         (Some(ours), Some(theirs)) if ours.as_str() != theirs => {
             let theirs = Key::root().join(theirs);

@@ -8,7 +8,7 @@ use gleaner_store::{Key, Object, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    document::Document,
+    document::{Document, from_base64, to_base64},
     shelf::{Access, Shelf, Slot},
 };
 use crate::{Cause, Result, Safety, VersionId};
@@ -61,7 +61,7 @@ pub(crate) struct SavedVersion {
 pub(crate) struct SavedFile {
     #[serde(flatten)]
     pub(crate) object: Object,
-    #[serde(with = "base64")]
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
     pub(crate) contents: Bytes,
 }
 
@@ -114,20 +114,5 @@ impl Journal {
 
     async fn slot<'a>(&self, shelf: &'a Shelf) -> Result<Slot<'a>> {
         shelf.state(&format!("{FOLDER}/{}.json", self.id), Access::Write).await
-    }
-}
-
-mod base64 {
-    use bytes::Bytes;
-    use data_encoding::BASE64;
-    use serde::{Deserialize, Deserializer, Serializer, de::Error};
-
-    pub(super) fn serialize<S: Serializer>(bytes: &Bytes, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_str(&BASE64.encode(bytes))
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
-        let text = String::deserialize(from)?;
-        BASE64.decode(text.as_bytes()).map(Bytes::from).map_err(D::Error::custom)
     }
 }

@@ -284,9 +284,8 @@ impl<'a> Slot<'a> {
         expected: Option<&Revision>,
         body: &D,
     ) -> Result<()> {
-        if expected.is_none() {
-            self.shelf.check_table_remains().await?;
-        }
+        // Even for one that was there: some stores take a conditional write of a key that has gone.
+        self.shelf.check_table_remains().await?;
         let bytes = document::encode(&self.shelf.owner, body);
         match self.records.swap(&self.key, expected, bytes.clone()).await {
             Ok(true) => Ok(()),

@@ -1,38 +1,44 @@
 //! The half of a pass that changes the store: windows, journals, hiding, and then deleting.
 
 mod hide;
+mod paperwork;
 mod review;
 mod slice;
+mod wave;
+mod window;
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeSet, HashSet},
     time::Duration,
 };
 
-use gleaner_store::{ErrorKind, Fate, Key, Object, StoreError};
+use futures::future::{BoxFuture, Shared};
+use gleaner_store::{Key, Object, StoreError};
 use tokio::time::{Instant, sleep};
 
 use self::{
-    review::{Review, in_full},
-    slice::{Outline, Slice, Target},
+    review::{Review, Sight},
+    slice::{Outline, Slice},
 };
 use crate::{
-    AuditLine, Collector, Error, Event, GateState, Hiding, PassOptions, Phase, Reason, Report,
-    Result, Safety, Tally, Version, VersionId,
+    AuditLine, Collector, Error, GateState, Hiding, PassOptions, Phase, Report, Result, Safety,
+    VersionId,
     aside::Aside,
-    gate::PassLock,
-    plan::{Plan, Wait},
-    records::journal::{Journal, SavedVersion, Undo},
-    sweep::{Prey, Sweep},
+    gate::{PassLock, Then},
+    plan::Plan,
+    records::journal::{Journal, SavedVersion},
+    sweep::Sweep,
 };
 
 /// A window sends no further wave after this long, so that builds get their turn.
 const WINDOW_BUDGET: Duration = Duration::from_millis(500);
-const MOST_ATTEMPTS: u8 = 6;
 /// For the largest journal.
 const ROOM_ENOUGH: u64 = 64 << 20;
 /// Leases cannot be renewed meanwhile.
 const LONGEST_WITHOUT_JOURNAL: Duration = Duration::from_secs(2);
+
+/// The saving of what the plan learnt. Nothing is hidden or deleted until it has succeeded.
+type Remembering<'a> = Shared<BoxFuture<'a, Result<()>>>;
 
 /// Why a release ended early.
 pub(crate) enum Interrupt {
@@ -59,6 +65,7 @@ pub(crate) struct Release<'a> {
     report: &'a mut Report,
     review: Review<'a>,
     sweep: Sweep<'a>,
+    remembering: Option<Remembering<'a>>,
     /// Set while making room: nothing is then written, and the release stops at this time.
     without_journal_until: Option<Instant>,
     /// The first delete that failed for good. The others go on without it.
@@ -76,13 +83,6 @@ struct Work<'a> {
     deleted: HashSet<Key>,
     /// Since when its window has been open, if it is.
     window: Option<Instant>,
-}
-
-impl Work<'_> {
-    fn audit_line(&self, journal: &Journal) -> AuditLine {
-        let committed = !self.slice.needs_commit;
-        AuditLine::of(journal, |_| committed, |object| self.deleted.contains(&object.key))
-    }
 }
 
 impl<'a> Release<'a> {
@@ -105,12 +105,14 @@ impl<'a> Release<'a> {
             report,
             review,
             sweep,
+            remembering: None,
             without_journal_until: None,
             failure: None,
         }
     }
 
-    pub(crate) async fn run(mut self) -> Result<(), Interrupt> {
+    pub(crate) async fn run(mut self, remembering: Remembering<'a>) -> Result<(), Interrupt> {
+        self.remembering = Some(remembering);
         let slices = slice::cut(self.plan, self.collector.store.pace.batch_size());
         if self.plan.expired().is_empty() {
             // A pass may have been cut short between hiding versions and saying so.
@@ -121,13 +123,16 @@ impl<'a> Release<'a> {
         }
         self.options.observer.begin(Phase::Deleting, slices.iter().map(Outline::len).sum());
         let released = self.release_all(slices).await;
-        if self.plan.safety == Safety::Recoverable && self.report.reclaimed.objects > 0 {
-            // A build may have published since the last look, naming something that then went.
+        if self.needs_a_last_look() {
             self.review.look(&self.plan.gate, None).await?;
         }
         released?;
-        AuditLine::prune(&self.collector.shelf, self.collector.now()).await?;
         self.failure.map_or(Ok(()), |error| Err(Interrupt::Failed(Error::Store(error))))
+    }
+
+    /// A build may have published since the last look, naming something that then went.
+    fn needs_a_last_look(&self) -> bool {
+        self.plan.safety == Safety::Recoverable && self.report.reclaimed.objects > 0
     }
 
     /// Frees space on a volume that has none for a journal. Versions go one at a time, so that a
@@ -148,7 +153,7 @@ impl<'a> Release<'a> {
             }
             let mut work = self.prepare(slice).await?;
             let released = self.release(&mut work).await;
-            let closed = self.close_window(work.window, &work).await;
+            let closed = self.close_window(&work, Then::GoOn).await;
             if let Some(journal) = &work.journal {
                 *audit = Some(work.audit_line(journal).after(audit.take()));
             }
@@ -163,6 +168,7 @@ impl<'a> Release<'a> {
     }
 
     async fn release_all(&mut self, slices: Vec<Outline<'a>>) -> Result<(), Interrupt> {
+        let count = slices.len();
         for (at, slice) in slices.into_iter().enumerate() {
             if at > 0 && self.options.stop_at.is_some_and(|stop| stop <= Instant::now()) {
                 let reason = "the time for deleting is up; the next pass goes on from here";
@@ -170,18 +176,17 @@ impl<'a> Release<'a> {
             }
             let mut work = self.prepare(slice.fill_in(self.plan)).await?;
             let released = self.release(&mut work).await;
-            let shelf = &self.collector.shelf;
-            let audit = async {
-                let Some(journal) = &work.journal else { return Ok(()) };
-                work.audit_line(journal).append(shelf).await
-            };
-            let (closed, audited) = futures::join!(self.close_window(work.window, &work), audit);
+            let is_stuck =
+                self.failure.is_some() && work.journal.is_some() && work.deleted.is_empty();
+            let is_last = released.is_ok() && (is_stuck || at + 1 == count);
+            let is_over = is_last && !self.needs_a_last_look();
+            let (closed, filed) = futures::join!(
+                self.close_window(&work, if is_over { Then::End } else { Then::GoOn }),
+                self.file(&work, released.is_ok(), is_last),
+            );
             released?;
-            closed.and(audited)?;
-            let Some(journal) = &work.journal else { continue };
-            if self.failure.is_none() && journal.undo.is_none() {
-                journal.remove(shelf).await?;
-            } else if self.failure.is_some() && work.deleted.is_empty() {
+            closed.and(filed)?;
+            if is_last {
                 break;
             }
         }
@@ -190,12 +195,13 @@ impl<'a> Release<'a> {
 
     /// The slow reading and copying, done while builds can still run.
     async fn prepare(&mut self, slice: Slice<'a>) -> Result<Work<'a>> {
-        let gate = &self.collector.gate;
-        let ((), state) = futures::try_join!(gate.refuse_if_halted(), gate.read())?;
-        if let Some(hold) = state.hold_refusal() {
-            return Err(hold.into());
-        }
         if self.plan.safety == Safety::Recoverable {
+            // No copies are made for a window that would be refused.
+            let gate = &self.collector.gate;
+            let ((), state) = futures::try_join!(gate.refuse_if_halted(), gate.read())?;
+            if let Some(hold) = state.hold_refusal() {
+                return Err(hold.into());
+            }
             self.sweep.covered_until = self.plan.policy.copy_covers_until(self.collector.now());
         }
         let preparing = async {
@@ -215,48 +221,24 @@ impl<'a> Release<'a> {
         Ok(Work { slice, saved, undo_needs, journal, confirmed, deleted, window })
     }
 
-    /// Everything that the versions name. Notes in `saved` which of it each one needs.
-    async fn undo_needs(
-        &self,
-        versions: &[&Version],
-        saved: &mut [SavedVersion],
-    ) -> Result<Vec<Object>> {
-        let (plan, mut needs, mut positions) = (self.plan, Vec::new(), HashMap::new());
-        let mut opened = HashSet::new();
-        for (version, saved) in versions.iter().zip(saved).filter(|_| !plan.policy.undo.is_zero()) {
-            let references =
-                in_full(&*plan.view, version, |part| opened.insert(part.clone())).await?;
-            saved.was_incomplete = !references.unopened.is_empty();
-            for reference in references.named {
-                let is_absent = plan.inventory.resolve(&reference).next().is_none();
-                saved.was_incomplete |= reference.required && is_absent;
-                for at in plan.inventory.resolve(&reference) {
-                    let position = *positions.entry(at).or_insert_with(|| {
-                        needs.push(plan.inventory.get(at));
-                        needs.len() - 1
-                    });
-                    saved.needs.extend(reference.required.then_some(position));
-                }
-            }
-        }
-        Ok(needs)
-    }
-
     /// Takes a slice through as many windows as it needs. The caller closes the last, even after
     /// an error.
     async fn release(&mut self, work: &mut Work<'a>) -> Result<(), Interrupt> {
-        let PassOptions { patience, cancel, .. } = self.options;
         let releasing: BTreeSet<_> = work.slice.versions.iter().flat_map(|v| v.ids()).collect();
         let releasing: Vec<VersionId> = releasing.into_iter().cloned().collect();
         while !work.slice.is_done() {
-            self.close_window(work.window.take(), work).await?;
-            cancel.run_until_cancelled(sleep(self.collector.store.pace.delay())).await;
-            // A release that has begun is worth waiting for, even in a pass that would not start.
-            let begun = self.report.reclaimed.objects > 0 && self.without_journal_until.is_none();
-            let patience = if begun { crate::PATIENCE } else { *patience };
-            let gate = self.lock.open_window(&releasing, patience, cancel).await?;
-            work.window = Some(Instant::now());
-            self.in_window(&gate, work).await?;
+            let closed = self.close_window(work, Then::GoOn).await;
+            work.window = None;
+            closed?;
+            let rest = sleep(self.collector.store.pace.delay());
+            self.options.cancel.run_until_cancelled(rest).await;
+            let (gate, early) = self.open_window(work, &releasing).await?;
+            let worked = self.in_window(&gate, early, work).await;
+            match (worked, self.put_back_unconfirmed(work).await) {
+                // A write that failed may yet land, so its version's objects must not go.
+                (Ok(()) | Err(Interrupt::Replan), Err(error)) => return Err(error.into()),
+                (worked, _) => worked?,
+            }
             // What a hidden version leaves would wait as orphans, so only others are broken off.
             if self.is_out_of_time() && work.slice.versions.is_empty() {
                 break;
@@ -265,33 +247,26 @@ impl<'a> Release<'a> {
         Ok(())
     }
 
-    async fn close_window(&self, opened: Option<Instant>, work: &Work<'a>) -> Result<()> {
-        let Some(opened) = opened else { return Ok(()) };
-        let closed = self.lock.close_window(&self.options.cancel).await;
-        self.options.observer.tell(Event::WindowClosed(opened.elapsed()));
-        tracing::info!(
-            ledger = ?self.collector.name,
-            retained = self.review.retained(),
-            published_since_plan = self.review.published,
-            deleted = work.deleted.len(),
-            milliseconds = opened.elapsed().as_millis(),
-            "release window closed"
-        );
-        closed
-    }
-
     fn is_out_of_time(&self) -> bool {
         self.without_journal_until.is_some_and(|until| until <= Instant::now())
     }
 
-    async fn in_window(&mut self, gate: &GateState, work: &mut Work<'a>) -> Result<(), Interrupt> {
+    async fn in_window(
+        &mut self,
+        gate: &GateState,
+        early: Option<Sight>,
+        work: &mut Work<'a>,
+    ) -> Result<(), Interrupt> {
         let _heads_stay = self.review.lock_heads().await?;
-        self.review.look(gate, work.journal.as_ref()).await?;
+        match early {
+            Some(sight) => self.review.look_at(sight, gate, work.journal.as_ref()).await?,
+            None => self.review.look(gate, work.journal.as_ref()).await?,
+        }
         self.review.trim(&mut work.slice);
         if work.journal.is_none() && !work.slice.is_done() {
             let journal = self.journal(work);
             if self.without_journal_until.is_none() {
-                journal.save(&self.collector.shelf).await?;
+                self.lock.asking_ahead(journal.save(&self.collector.shelf)).await?;
             }
             work.journal = Some(journal);
         }
@@ -302,8 +277,11 @@ impl<'a> Release<'a> {
             if !self.hide(work, budget).await? {
                 return Ok(());
             }
+            // A delete that is still on its way could take a version that the look puts back.
+            self.lock.settle(&self.options.cancel).await?;
             self.review.note_hidden(&work.slice.versions);
-            self.review.look(gate, work.journal.as_ref()).await?;
+            let look = self.review.look(gate, work.journal.as_ref());
+            self.lock.asking_ahead(look).await?;
             self.review.trim(&mut work.slice);
             work.confirmed = true;
             self.refresh_hints(self.review.latest()).await?;
@@ -320,92 +298,5 @@ impl<'a> Release<'a> {
             has_sent = true;
         }
         Ok(())
-    }
-
-    fn journal(&self, work: &mut Work<'a>) -> Journal {
-        let (plan, now) = (self.plan, self.collector.now());
-        let hiding: HashSet<_> = work.slice.files.iter().map(|file| &file.object.key).collect();
-        let mut versions = std::mem::take(&mut work.saved);
-        versions.retain(|saved| match plan.traits.hiding {
-            Hiding::Commit => self.review.is_doomed(&saved.id),
-            _ => saved.files.iter().any(|file| hiding.contains(&file.object.key)),
-        });
-        let undo = (!plan.policy.undo.is_zero() && !versions.is_empty()).then(|| {
-            let file = self.review.latest().metadata_file();
-            let metadata = file.as_ref().map(|file| file.key.clone());
-            let needs = std::mem::take(&mut work.undo_needs).into_iter().chain(file).collect();
-            Undo { until: now + plan.policy.undo, needs, metadata }
-        });
-        Journal {
-            id: self.collector.store.ids.next(),
-            at: now,
-            safety: plan.safety,
-            policy: plan.policy.to_string(),
-            versions,
-            candidates: work.slice.candidates(plan),
-            undo,
-        }
-    }
-
-    /// Deletes up to `most` from the front of `queue`. What may yet succeed returns to it.
-    async fn send_wave(
-        &mut self,
-        queue: &mut VecDeque<Target<'a>>,
-        most: usize,
-        deleted: &mut HashSet<Key>,
-    ) -> Result<()> {
-        let wave: Vec<_> = queue.drain(..most.min(queue.len())).collect();
-        let Some(prey) = wave.first().map(Target::prey) else { return Ok(()) };
-        if self.options.cancel.is_cancelled() {
-            return Err(Error::cancelled());
-        }
-        let objects: Vec<_> = wave.iter().map(|target| target.object.clone()).collect();
-        let fates = self.sweep.delete(prey, &objects).await?;
-        let sent = wave.len();
-        let (left_before, mut gone, mut retried) = (queue.len(), Tally::default(), None);
-        for (target, fate) in wave.into_iter().zip(fates) {
-            match fate {
-                Fate::Deleted => {
-                    gone += (&target.object).into();
-                    deleted.insert(target.object.key.clone());
-                }
-                Fate::Absent | Fate::Rewritten => {}
-                Fate::Failed(error)
-                    if error.kind.is_transient() && target.attempts < MOST_ATTEMPTS =>
-                {
-                    // Each unanswered try keeps the window open until it has expired.
-                    let cost = if error.kind == ErrorKind::Unanswered { MOST_ATTEMPTS } else { 1 };
-                    queue.push_back(Target { attempts: target.attempts + cost, ..target });
-                    retried = Some(error);
-                }
-                Fate::Failed(error) => _ = self.failure.get_or_insert(error),
-            }
-        }
-        let retries = queue.len() - left_before;
-        if prey == Prey::VersionFiles && self.plan.traits.hiding == Hiding::FilesInOrder {
-            // No later version may overtake one that is still there.
-            queue.rotate_right(retries);
-            if self.failure.is_some() {
-                queue.clear();
-            }
-        }
-        if let Some(error) = retried {
-            tracing::warn!(ledger = ?self.collector.name, retries, %error, "deletes will be retried");
-        }
-        self.options.observer.tell(Event::Advanced((sent - retries) as u64));
-        if prey != Prey::Copies {
-            self.account(gone);
-        }
-        Ok(())
-    }
-
-    fn account(&mut self, gone: Tally) {
-        self.report.reclaimed += gone;
-        self.options.observer.tell(Event::Reclaimed(gone));
-        if self.plan.safety == Safety::Recoverable {
-            let (now, age) = (self.collector.now(), self.plan.policy.copies_stay_for());
-            let wait = Wait::after(Reason::SafetyCopy, now, age, now);
-            self.report.add_waiting(Reason::SafetyCopy, wait.map_or(Some(now), |w| w.until), gone);
-        }
     }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use gleaner_store::{FileLock, Key, Object};
+use gleaner_store::{FileLock, Key, Object, Timestamp};
 use parking_lot::Mutex;
 
 use super::{
@@ -21,7 +21,10 @@ use crate::{
     Result, Safety, Standing, Version, VersionId, View, Writers,
     aside::Aside,
     plan::{Plan, Retention, Verdict, trust},
-    records::{journal::Journal, memory::HeadsSeen},
+    records::{
+        journal::{Journal, SavedVersion},
+        memory::HeadsSeen,
+    },
 };
 
 pub(super) struct Review<'a> {
@@ -39,8 +42,23 @@ pub(super) struct Review<'a> {
     spared: HashSet<usize>,
     /// Keys that have a safety copy.
     set_aside: HashSet<Key>,
+    /// Versions' files for which a delete was sent, whatever its answer.
+    sent: HashSet<Key>,
     /// Versions that the plan did not know.
     pub(super) published: usize,
+}
+
+/// One reading of the heads.
+pub(super) struct Sight {
+    /// From before they were read, so that no age is overstated.
+    now: Timestamp,
+    view: Arc<dyn View>,
+}
+
+impl Sight {
+    pub(super) async fn take(collector: &Collector, gate: &GateState) -> Result<Self> {
+        Ok(Self { now: collector.now(), view: collector.view(gate).await? })
+    }
 }
 
 impl<'a> Review<'a> {
@@ -56,6 +74,7 @@ impl<'a> Review<'a> {
             marked_parts: HashSet::new(),
             spared: HashSet::new(),
             set_aside: plan.set_aside.iter().map(|copy| copy.original.clone()).collect(),
+            sent: HashSet::new(),
             published: 0,
         }
     }
@@ -74,6 +93,14 @@ impl<'a> Review<'a> {
 
     pub(super) fn note_copies(&mut self, keys: Vec<Key>) {
         self.set_aside.extend(keys);
+    }
+
+    pub(super) fn note_sent(&mut self, files: &[Object]) {
+        self.sent.extend(files.iter().map(|file| file.key.clone()));
+    }
+
+    pub(super) fn may_have_hidden(&self, version: &SavedVersion) -> bool {
+        version.files.iter().any(|file| self.sent.contains(&file.object.key))
     }
 
     /// From here on, any of these that is still visible counts as kept.
@@ -115,8 +142,16 @@ impl<'a> Review<'a> {
         gate: &GateState,
         journal: Option<&Journal>,
     ) -> Result<(), Interrupt> {
-        let (plan, now) = (self.plan, self.collector.now());
-        let mut view = self.collector.view(gate).await?;
+        self.look_at(Sight::take(self.collector, gate).await?, gate, journal).await
+    }
+
+    pub(super) async fn look_at(
+        &mut self,
+        Sight { now, mut view }: Sight,
+        gate: &GateState,
+        journal: Option<&Journal>,
+    ) -> Result<(), Interrupt> {
+        let plan = self.plan;
         if let Some(journal) = journal
             && self.put_back_wanted(&*view, journal).await?
         {
@@ -178,15 +213,21 @@ impl<'a> Review<'a> {
     }
 
     /// Puts back each hidden version that has gained a reference. Says whether there was one.
-    async fn put_back_wanted(&self, view: &dyn View, journal: &Journal) -> Result<bool> {
+    pub(super) async fn put_back_wanted(
+        &mut self,
+        view: &dyn View,
+        journal: &Journal,
+    ) -> Result<bool> {
         let (aside, mut any) = (Aside::of(self.collector), false);
         // Newest first, so that no gap opens.
         for version in journal.versions.iter().rev() {
-            if !version.files.is_empty() && view.refers_to(&version.id).await? {
-                for file in &version.files {
-                    let contents = file.contents.clone();
-                    any |= aside.recreate(&file.object.key, contents, self.observer).await?;
-                }
+            // One that only the database removed, as in a rollback, stays removed.
+            if self.may_have_hidden(version) && view.refers_to(&version.id).await? {
+                // Even if the reference has gone by the next look.
+                self.doomed.remove(&version.id);
+                aside.recreate_version(version, self.observer).await?;
+                // Even if it was there: a first try may have landed since `view` was read.
+                any = true;
             }
         }
         Ok(any)

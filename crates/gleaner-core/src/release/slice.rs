@@ -103,16 +103,16 @@ impl<'a> Outline<'a> {
         self.files().count() + self.objects.len() + self.copies.len()
     }
 
-    pub(super) fn fill_in(self, plan: &Plan) -> Slice<'a> {
+    pub(super) fn fill_in(mut self, plan: &Plan) -> Slice<'a> {
+        // The inventory keeps each folder's objects together, which makes them cheaper to delete.
+        self.objects.sort_unstable();
         let files =
             self.files().map(|(version, file)| Target::new(file.clone(), Origin::FileOf(version)));
         let positions = self.objects.iter().map(|at| *at as usize);
         let objects =
             positions.map(|at| Target::new(plan.inventory.get(at), Origin::Inventory(at)));
         let copies = self.copies.iter().map(|copy| Target::new((*copy).clone(), Origin::Copy));
-        let mut objects: Vec<_> = objects.chain(copies).collect();
-        objects.sort_by(|a, b| a.object.key.cmp(&b.object.key));
-        let (files, objects) = (files.collect(), objects.into());
+        let (files, objects) = (files.collect(), objects.chain(copies).collect());
         Slice { versions: self.versions, files, objects, needs_commit: self.needs_commit }
     }
 

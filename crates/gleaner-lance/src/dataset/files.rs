@@ -25,21 +25,28 @@ pub(super) struct Contents {
 
 impl Dataset {
     /// Users' own files in Lance's folders are listed too, since a manifest may name any path.
+    pub(crate) async fn files_of_main(&self) -> Result<Vec<Object>> {
+        let list = |name| self.manifests.backend.scan(self.root.join(name)).try_concat();
+        Ok(try_join_all(FOLDERS.map(list)).await?.into_iter().flatten().collect())
+    }
+
     /// Where blobs are managed, here or by a borrower, only rows can tell which are live, so every
     /// blob is left out.
-    pub(crate) async fn objects(&self, borrower_manages_blobs: bool) -> Result<Vec<Object>> {
+    pub(crate) async fn objects(
+        &self,
+        files_of_main: Vec<Object>,
+        borrower_manages_blobs: bool,
+    ) -> Result<Vec<Object>> {
         let manifests: Vec<_> = self.all_manifests().map(|(_, file)| file).collect();
         let mut summaries = self.manifests.summaries(&manifests).await?.into_iter().flatten();
         let spare_blobs = borrower_manages_blobs || summaries.any(|read| read.has_managed_blobs);
-        let list = |name| self.manifests.backend.scan(self.root.join(name)).try_concat();
-        let of_main = try_join_all(FOLDERS.map(list)).await?;
         let is_in_a_folder = |object: &&Object| {
             let top = self.place_of(&object.key).and_then(|(_, path)| path.split_once('/'));
             top.is_some_and(|(top, _)| FOLDERS.contains(&top))
         };
         let of_branches = self.under_tree.iter().filter(is_in_a_folder);
         let unfinished = self.lineages.values().flat_map(|lineage| &lineage.unfinished);
-        let mut objects: Vec<_> = of_main.into_iter().flatten().collect();
+        let mut objects = files_of_main;
         objects.extend(of_branches.chain(unfinished).cloned());
         let is_blob = |object: &Object| object.key.name().ends_with(".blob");
         objects.retain(|object| !(spare_blobs && is_blob(object)));

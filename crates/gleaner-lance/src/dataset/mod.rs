@@ -14,9 +14,9 @@ use std::{
 use gleaner_core::{Error, Glance, Result, refuse_links};
 use gleaner_store::{Backend, Key, Location, Object};
 
-use self::refs::Refs;
 pub(crate) use self::{
     bases::RecordedPath,
+    refs::Refs,
     versions::{ABOVE_HINT, Listed},
 };
 use crate::{
@@ -60,14 +60,23 @@ pub(crate) struct Lineage {
 }
 
 impl Dataset {
-    /// Refs first: a ref is written after what it names, which the listing then has.
     pub(crate) async fn survey(
         manifests: &Arc<Manifests>,
         store: &Location,
         root: &Key,
         role: Role,
     ) -> Result<Self> {
-        let refs = Refs::read(manifests, root).await?;
+        Self::survey_after(Refs::read(manifests, root).await?, manifests, store, root, role).await
+    }
+
+    /// Refs come first: a ref is written after what it names, which the listing then has.
+    pub(crate) async fn survey_after(
+        refs: Refs,
+        manifests: &Arc<Manifests>,
+        store: &Location,
+        root: &Key,
+        role: Role,
+    ) -> Result<Self> {
         let (versions, tree) = (root.join(VERSIONS), root.join(TREE));
         let backend = &manifests.backend;
         let (of_main, in_tree) = futures::try_join!(backend.list(&versions), backend.list(&tree))?;

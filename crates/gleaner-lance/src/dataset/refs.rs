@@ -52,7 +52,7 @@ impl Fork {
 }
 
 impl Refs {
-    pub(super) async fn read(manifests: &Manifests, root: &Key) -> Result<Self> {
+    pub(crate) async fn read(manifests: &Manifests, root: &Key) -> Result<Self> {
         let folder = root.join("_refs");
         let listing = manifests.backend.list_current(&folder).await?;
         refuse_links(&listing)?;

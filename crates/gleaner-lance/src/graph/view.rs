@@ -133,11 +133,15 @@ impl View for GraphView {
         Ok(contents.versions(&self.folder).await?.into_iter().chain(borrowers.versions()).collect())
     }
 
-    async fn objects(&self) -> Result<ObjectList> {
+    async fn versions_and_objects(&self) -> Result<(Vec<Version>, ObjectList)> {
+        let versions = self.versions().await?;
         let spare_blobs = self.borrowers().await?.have_managed_blobs().await?;
         let tables: Vec<_> = self.contents().await?.tables.values().collect();
-        let listings = stream::iter(0..tables.len()).map(|at| tables[at].objects(spare_blobs));
-        ObjectList::gather(listings.buffered(TABLES_AT_ONCE)).await
+        let listings = stream::iter(0..tables.len()).map(|at| {
+            let table = tables[at];
+            async move { table.objects(table.files_of_main().await?, spare_blobs).await }
+        });
+        Ok((versions, ObjectList::gather(listings.buffered(TABLES_AT_ONCE)).await?))
     }
 
     async fn references(&self, version: &Version) -> Result<References> {

@@ -25,7 +25,8 @@ impl Bucket {
         prefix: Key,
         meter: Meter,
     ) -> Result<Self> {
-        let (endpoint, watcher) = (aws.endpoint("S3"), Watcher { clock: Arc::default(), meter });
+        let (endpoint, watcher) =
+            (aws.endpoint("S3"), Watcher::new(meter, Some(aws.s3_pool.clone())));
         let mut builder = AmazonS3Builder::new()
             .with_bucket_name(bucket)
             .with_region(aws.region())
@@ -49,7 +50,7 @@ impl Bucket {
         let builder = MicrosoftAzureBuilder::from_env();
         let endpoint = builder.get_config_value(&AzureConfigKey::Endpoint);
         let options = client_options(name, endpoint.as_deref())?;
-        let watcher = Watcher { clock: Arc::default(), meter };
+        let watcher = Watcher::new(meter, None);
         let built = builder
             .with_container_name(container)
             .with_client_options(options.clone())
@@ -61,8 +62,7 @@ impl Bucket {
     }
 
     pub(crate) fn google(name: &str, bucket: &str, prefix: Key, meter: Meter) -> Result<Self> {
-        let (options, watcher) =
-            (client_options(name, None)?, Watcher { clock: Arc::default(), meter });
+        let (options, watcher) = (client_options(name, None)?, Watcher::new(meter, None));
         let built = GoogleCloudStorageBuilder::from_env()
             .with_bucket_name(bucket)
             .with_client_options(options.clone())

@@ -10,7 +10,7 @@ mod ranges;
 mod records;
 mod s3;
 mod signed;
-mod transport;
+pub(crate) mod transport;
 
 use std::{sync::Arc, time::Duration};
 
@@ -153,6 +153,10 @@ impl Backend for Bucket {
     async fn spares_rewrites(&self) -> Result<bool> {
         let Deleter::S3(s3) = &self.deleter else { return Ok(false) };
         Ok(s3.versioning().await? == Versioning::On)
+    }
+
+    async fn prepare_to_list(&self, _folder: &Key) -> Result<()> {
+        self.with_versions().await.map(drop)
     }
 
     async fn list(&self, folder: &Key) -> Result<Listing> {

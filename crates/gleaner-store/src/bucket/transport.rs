@@ -1,6 +1,6 @@
 //! Wraps object_store's HTTP client, to count each request and to read the store's clock.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use http::{Method, header::DATE};
@@ -19,6 +19,17 @@ use crate::{Clock, ErrorKind, Meter, Operation, SystemClock};
 pub(super) struct Watcher {
     pub(super) clock: Arc<StoreClock>,
     pub(super) meter: Meter,
+    /// For a watcher whose clients all have the same options.
+    pub(super) pool: Option<Pool>,
+}
+
+/// One client for several buckets, since each new one reads the system's CA certificates again.
+pub(crate) type Pool = Arc<OnceLock<HttpClient>>;
+
+impl Watcher {
+    pub(super) fn new(meter: Meter, pool: Option<Pool>) -> Self {
+        Self { clock: Arc::default(), meter, pool }
+    }
 }
 
 #[derive(Debug)]
@@ -29,7 +40,12 @@ struct Watched {
 
 impl HttpConnector for Watcher {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        let client = ReqwestConnector::default().connect(options)?;
+        let pool = self.pool.clone().unwrap_or_default();
+        let client = match pool.get() {
+            Some(client) => client.clone(),
+            None => ReqwestConnector::default().connect(options)?,
+        };
+        let client = pool.get_or_init(|| client).clone();
         Ok(HttpClient::new(Watched { client, watcher: self.clone() }))
     }
 }

@@ -1,9 +1,13 @@
-use rustix::fs::{Dir, FileType};
+use rustix::{
+    fs::{Dir, DirEntry, FileType},
+    io,
+};
 
 use super::tree::{Tree, failure, file_type, stamp, stat_in};
 use crate::{Key, Listing, Object, Result};
 
 const PIECE: usize = 1_000;
+const MOST_SORTED: usize = 50_000;
 
 pub(super) fn one_level(tree: &Tree, folder: &Key) -> Result<Listing> {
     let mut listing = Listing::default();
@@ -47,7 +51,7 @@ fn extend(
     goes_on: &mut impl FnMut(&mut Vec<Object>) -> bool,
 ) -> Result<()> {
     let Some(opened) = tree.folder(folder.as_str())? else { return Ok(()) };
-    for entry in Dir::read_from(&opened).map_err(failure(folder))? {
+    for entry in by_inode(Dir::read_from(&opened).map_err(failure(folder))?) {
         let entry = entry.map_err(failure(folder))?;
         // No format has names that are not UTF-8, so such a file is somebody else's.
         let Ok(name) = entry.file_name().to_str() else { continue };
@@ -68,4 +72,15 @@ fn extend(
         }
     }
     Ok(())
+}
+
+/// A folder gives its names in the order of a hash. Files of neighbouring inodes lie together, so
+/// they are quicker to look at and, later, to unlink.
+fn by_inode(mut entries: Dir) -> impl Iterator<Item = io::Result<DirEntry>> {
+    let runs = std::iter::from_fn(move || {
+        let mut run: Vec<_> = entries.by_ref().take(MOST_SORTED).collect();
+        run.sort_unstable_by_key(|entry| entry.as_ref().map(DirEntry::ino).ok());
+        (!run.is_empty()).then_some(run)
+    });
+    runs.flatten()
 }

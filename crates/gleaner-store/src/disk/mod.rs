@@ -1,8 +1,10 @@
 //! A store in a directory.
 //!
 //! object_store's local backend follows symbolic links and has no conditional write, so this one
-//! is built on `openat` instead. All of its system calls run off the async threads.
+//! is built on `openat` instead. Every system call that can wait runs off the async threads.
 
+#[cfg(target_os = "linux")]
+mod cached;
 mod list;
 mod lock;
 mod records;
@@ -104,7 +106,12 @@ impl Backend for Disk {
     }
 
     async fn read(&self, key: &Key, limit: u64) -> Result<Option<Blob>> {
-        self.run(Operation::Get, key, move |tree, key| tree.read(key, limit)).await
+        // Or a long run of cached reads would keep other tasks from this thread.
+        tokio::task::coop::consume_budget().await;
+        match self.tree.read_cached(key, limit) {
+            Some(blob) => self.meter.observe(Operation::Get, Ok(Some(blob))),
+            None => self.run(Operation::Get, key, move |tree, key| tree.read(key, limit)).await,
+        }
     }
 
     async fn create(&self, key: &Key, bytes: Bytes) -> Result<bool> {

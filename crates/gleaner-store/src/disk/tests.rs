@@ -146,3 +146,47 @@ async fn a_freeze_keeps_a_record_from_being_created_and_writes_nothing() {
     drop(frozen);
     assert!(disk.swap(&record, None, "{}".into()).await.unwrap());
 }
+
+#[tokio::test]
+async fn each_fate_is_its_own_objects_whatever_order_the_files_went_in() {
+    let keys: Vec<_> = (0..120).map(|number| format!("{}/{number}", number / 50)).collect();
+    let (_folder, disk, mut objects) =
+        store_with(&keys.iter().map(String::as_str).collect::<Vec<_>>()).await;
+    objects.reverse();
+    objects.iter().step_by(7).for_each(|object| rewrite(&disk, &object.key));
+
+    let fates = disk.delete(Deletion { guard: Guard::InPlace, ..plainly(&disk, &objects) }).await;
+
+    assert_eq!(fates.len(), objects.len());
+    for (at, (object, fate)) in objects.iter().zip(fates).enumerate() {
+        assert_eq!(matches!(fate, Fate::Rewritten), at % 7 == 0, "{fate:?} for {}", object.key);
+        assert_eq!(disk.stat(&object.key).await.unwrap().is_some(), at % 7 == 0);
+    }
+}
+
+#[tokio::test]
+async fn deletes_in_order_stop_at_a_folders_first_failure() {
+    let (folder, disk, objects) = store_with(&["a/3", "a/2", "a/1", "b/1"]).await;
+    fs::remove_file(folder.path().join("a/2")).unwrap();
+    fs::create_dir(folder.path().join("a/2")).unwrap();
+    let objects = [2, 1, 0, 3].map(|at| objects[at].clone());
+
+    let fates = disk.delete(Deletion { in_order: true, ..plainly(&disk, &objects) }).await;
+
+    let as_due =
+        matches!(fates[..], [Fate::Deleted, Fate::Failed(_), Fate::Failed(_), Fate::Deleted]);
+    assert!(as_due, "{fates:?}");
+    assert!(folder.path().join("a/3").exists());
+}
+
+#[tokio::test]
+async fn a_file_in_the_page_cache_is_not_read_through_a_link() {
+    let (folder, disk, _) = store_with(&["d/file"]).await;
+    symlink("d", folder.path().join("folder")).unwrap();
+    symlink("file", folder.path().join("d/link")).unwrap();
+
+    for linked in ["folder/file", "d/link"] {
+        fs::read(folder.path().join(linked)).unwrap();
+        assert!(disk.read(&key(linked), 9).await.is_err(), "{linked}");
+    }
+}

@@ -14,17 +14,22 @@ use rustix::{
     io::Errno,
 };
 
-use crate::{Blob, ErrorKind, Key, Result, Stamp, StoreError, Timestamp, key::is_plain_segment};
+use crate::{
+    Blob, ErrorKind, Key, Result, Stamp, StoreError, Timestamp,
+    key::{is_plain_path, is_plain_segment},
+};
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 /// Without `NONBLOCK`, opening a FIFO would hang.
-const FILE: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
+pub(super) const FILE: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
 pub(super) struct Tree {
     path: PathBuf,
     /// What gleaner creates takes these from the store, so that a run under sudo locks nobody out.
     owner: (Uid, Gid),
     folder_mode: Mode,
+    #[cfg(target_os = "linux")]
+    may_read_cached: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +51,13 @@ impl Tree {
         let stat = fs::open(&path, FOLDER, Mode::empty()).and_then(fs::fstat);
         let stat = stat.map_err(|errno| no_store(errno.into()))?;
         let owner = (Uid::from_raw(stat.st_uid), Gid::from_raw(stat.st_gid));
-        Ok(Self { path, owner, folder_mode: Mode::from_raw_mode(stat.st_mode) })
+        Ok(Self {
+            #[cfg(target_os = "linux")]
+            may_read_cached: super::cached::is_possible_in(&path),
+            path,
+            owner,
+            folder_mode: Mode::from_raw_mode(stat.st_mode),
+        })
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -62,7 +73,7 @@ impl Tree {
     /// by segments tells what is wrong.
     #[cfg(target_os = "linux")]
     fn open_at_once(&self, path: &str, flags: OFlags) -> Option<OwnedFd> {
-        let path = path.split('/').all(is_plain_segment).then(|| self.path.join(path))?;
+        let path = is_plain_path(path).then(|| self.path.join(path))?;
         fs::openat2(fs::CWD, path, flags, Mode::empty(), fs::ResolveFlags::NO_SYMLINKS).ok()
     }
 
@@ -142,6 +153,17 @@ impl Tree {
     pub(super) fn stat(&self, key: &Key) -> Result<Option<Stamp>> {
         let Some(folder) = self.folder(key.folder())? else { return Ok(None) };
         stat_in(&folder, key.name(), key)?.map(|stat| regular(&stat, key)).transpose()
+    }
+
+    /// Never waits, so it may be called on an async thread.
+    #[cfg(target_os = "linux")]
+    pub(super) fn read_cached(&self, key: &Key, limit: u64) -> Option<Blob> {
+        self.may_read_cached.then(|| super::cached::read(&self.path, key, limit))?
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(super) fn read_cached(&self, _key: &Key, _limit: u64) -> Option<Blob> {
+        None
     }
 
     pub(super) fn read(&self, key: &Key, limit: u64) -> Result<Option<Blob>> {

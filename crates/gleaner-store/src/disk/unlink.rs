@@ -1,13 +1,16 @@
 //! Unlinks files, plainly or under the guard that spares a file written again.
 
-use std::os::fd::OwnedFd;
+use std::{
+    os::fd::OwnedFd,
+    sync::{Arc, OnceLock},
+};
 
 use futures::future::join_all;
+use parking_lot::Mutex;
 use rustix::{
     fs::{self, AtFlags},
     io::Errno,
 };
-use tokio::sync::Semaphore;
 
 use super::{
     Disk,
@@ -15,43 +18,61 @@ use super::{
 };
 use crate::{
     Clock, Deletion, ErrorKind, Fate, Guard, Key, Object, Result, StoreError, SystemClock,
+    Timestamp,
 };
 
 /// Unlinks wait on the device more than on a core, so many run side by side.
-const THREADS: usize = 16;
-/// What a thread takes at a time: few, so that all of them end a batch together.
-const SHARE: usize = 16;
+const THREADS: usize = 48;
+const LEAST_WORTH_A_THREAD: usize = 16;
+
+/// A [`Deletion`] that threads share. They take one file at a time, in the order of inodes, so the
+/// device is asked for neighbours at once and can merge the requests.
+struct Batch {
+    queue: Mutex<std::vec::IntoIter<Job>>,
+    is_guarded: bool,
+    through: Option<Key>,
+    deadline: Timestamp,
+    in_order: bool,
+}
+
+struct Job {
+    /// A position in the deletion.
+    at: usize,
+    object: Object,
+    /// Opened for the first of a folder's files, and closed with the last. `None` if it is absent.
+    place: Arc<OnceLock<Result<Option<Place>>>>,
+}
+
+/// A folder, and the one that its files pass through.
+struct Place {
+    folder: OwnedFd,
+    aside: Option<OwnedFd>,
+}
 
 impl Disk {
     /// A durable deletion must lie in one folder, which is flushed once at the end.
     pub(super) async fn unlink(&self, deletion: Deletion<'_>) -> Vec<Fate> {
         let Deletion { objects, durable, in_order, .. } = deletion;
-        let threads = &Semaphore::new(THREADS);
-        let unlink = |objects| async move {
-            let _thread = threads.acquire().await;
-            self.unlink_on_one_thread(Deletion { objects, ..deletion }).await
+        let batch = Arc::new(Batch::of(deletion));
+        let most = if in_order { 1 } else { THREADS };
+        let threads = (0..objects.len().div_ceil(LEAST_WORTH_A_THREAD).min(most)).map(|_| {
+            let batch = batch.clone();
+            self.off_thread(move |tree| batch.drain(tree))
+        });
+        let finished = async {
+            let shares = join_all(threads).await.into_iter().collect::<Result<Vec<_>>>()?;
+            if let Some(first) = objects.first().filter(|_| durable).map(|first| first.key.clone())
+            {
+                self.off_thread(move |tree| flush(tree, &first)).await??;
+            }
+            Ok(shares.concat())
         };
-        let shares = objects.chunks(if in_order { usize::MAX } else { SHARE });
-        let fates = join_all(shares.map(unlink).collect::<Vec<_>>()).await.concat();
-        if let Some(first) = objects.first().filter(|_| durable).map(|first| first.key.clone())
-            && let Err(error) = self.off_thread(move |tree| flush(tree, &first)).await.flatten()
-        {
-            return vec![Fate::Failed(error); objects.len()];
-        }
-        fates
-    }
-
-    async fn unlink_on_one_thread(&self, deletion: Deletion<'_>) -> Vec<Fate> {
-        let Deletion { objects, guard, deadline, durable, in_order } = deletion;
-        let (owned, guarded) = (objects.to_vec(), guard != Guard::Off);
-        let through = if let Guard::Through(folder) = guard { Some(folder.clone()) } else { None };
-        self.off_thread(move |tree| {
-            let otherwise = if guarded { Guard::InPlace } else { Guard::Off };
-            let guard = through.as_ref().map_or(otherwise, Guard::Through);
-            run(tree, Deletion { objects: &owned, guard, deadline, durable, in_order })
-        })
-        .await
-        .unwrap_or_else(|error| vec![Fate::Failed(error); objects.len()])
+        let mut fates = match finished.await {
+            Ok(fates) => fates,
+            Err(error) => return vec![Fate::Failed(error); objects.len()],
+        };
+        fates.sort_unstable_by_key(|(at, _)| *at);
+        fates.into_iter().map(|(_, fate)| fate).collect()
     }
 }
 
@@ -60,47 +81,60 @@ fn flush(tree: &Tree, deleted: &Key) -> Result<()> {
     fs::fsync(folder).map_err(failure(deleted))
 }
 
-fn run(tree: &Tree, deletion: Deletion<'_>) -> Vec<Fate> {
-    let neighbours = deletion.objects.chunk_by(|a, b| a.key.folder() == b.key.folder());
-    let fates = neighbours.flat_map(|objects| {
-        in_one_folder(tree, Deletion { objects, ..deletion })
-            .unwrap_or_else(|error| vec![Fate::Failed(error); objects.len()])
-    });
-    fates.collect()
-}
-
-fn in_one_folder(tree: &Tree, deletion: Deletion<'_>) -> Result<Vec<Fate>> {
-    let first = &deletion.objects[0].key;
-    let Some(folder) = tree.folder(first.folder())? else {
-        return Ok(vec![Fate::Absent; deletion.objects.len()]);
-    };
-    let aside = match deletion.guard {
-        Guard::Through(aside) => match tree.make_folder(aside.join(first).folder()) {
-            Err(error) if error.kind == ErrorKind::Full => None,
-            made => Some(made?),
-        },
-        Guard::Off | Guard::InPlace => None,
-    };
-    let mut stopped_by = None;
-    let fates = deletion.objects.iter().map(|object| {
-        if let Some(error) = stopped_by.clone() {
-            return Fate::Failed(error);
-        }
-        let in_place = || {
-            unlink_unless_rewritten(&folder, (&folder, object.key.sidestep().name()), object, || {})
-        };
-        let fate = match &aside {
-            _ if SystemClock.now() > deletion.deadline => Err(StoreError::late(&object.key)),
-            _ if deletion.guard == Guard::Off => unlink(&folder, object.key.name(), &object.key),
-            Some(aside) => {
-                unlink_unless_rewritten(&folder, (aside, object.key.name()), object, || {})
+impl Batch {
+    fn of(Deletion { objects, guard, deadline, in_order, .. }: Deletion<'_>) -> Self {
+        let mut queue = Vec::with_capacity(objects.len());
+        for neighbours in objects.chunk_by(|a, b| a.key.folder() == b.key.folder()) {
+            let (first, place) = (queue.len(), Arc::<OnceLock<_>>::default());
+            let job = |(at, object)| Job { at, object, place: place.clone() };
+            queue.extend((first..).zip(neighbours.iter().cloned()).map(job));
+            if !in_order {
+                queue[first..].sort_by_cached_key(|job| job.object.stamp.tag.parse::<u64>().ok());
             }
-            None => in_place(),
+        }
+        let through = if let Guard::Through(folder) = guard { Some(folder.clone()) } else { None };
+        let (queue, is_guarded) = (Mutex::new(queue.into_iter()), guard != Guard::Off);
+        Self { queue, is_guarded, through, deadline, in_order }
+    }
+
+    /// Answers with the fates of the files that this thread took.
+    fn drain(&self, tree: &Tree) -> Vec<(usize, Fate)> {
+        let mut stopped: Option<(Key, StoreError)> = None;
+        let carry_out = |Job { at, object, place }| {
+            let stopped_here =
+                stopped.as_ref().filter(|(key, _)| key.folder() == object.key.folder());
+            let fate = match (stopped_here, place.get_or_init(|| self.enter(tree, &object.key))) {
+                (Some((_, error)), _) | (None, Err(error)) => Err(error.clone()),
+                (None, Ok(None)) => Ok(Fate::Absent),
+                (None, Ok(Some(place))) => self.unlink_in(place, &object),
+            };
+            if let (Err(error), true) = (&fate, self.in_order) {
+                stopped = Some((object.key, error.clone()));
+            }
+            (at, fate.unwrap_or_else(Fate::Failed))
         };
-        stopped_by = fate.as_ref().err().filter(|_| deletion.in_order).cloned();
-        fate.unwrap_or_else(Fate::Failed)
-    });
-    Ok(fates.collect())
+        std::iter::from_fn(|| self.queue.lock().next()).map(carry_out).collect()
+    }
+
+    fn enter(&self, tree: &Tree, key: &Key) -> Result<Option<Place>> {
+        let Some(folder) = tree.folder(key.folder())? else { return Ok(None) };
+        let aside = match self.through.as_ref().map(|top| tree.make_folder(top.join(key).folder()))
+        {
+            Some(Err(error)) if error.kind == ErrorKind::Full => None,
+            made => made.transpose()?,
+        };
+        Ok(Some(Place { folder, aside }))
+    }
+
+    fn unlink_in(&self, Place { folder, aside }: &Place, object: &Object) -> Result<Fate> {
+        let key = &object.key;
+        match aside {
+            _ if SystemClock.now() > self.deadline => Err(StoreError::late(key)),
+            _ if !self.is_guarded => unlink(folder, key.name(), key),
+            Some(aside) => unlink_unless_rewritten(folder, (aside, key.name()), object, || {}),
+            None => unlink_unless_rewritten(folder, (folder, key.sidestep().name()), object, || {}),
+        }
+    }
 }
 
 fn unlink(folder: &OwnedFd, name: &str, key: &Key) -> Result<Fate> {

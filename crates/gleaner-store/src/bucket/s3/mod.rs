@@ -3,7 +3,7 @@
 mod delete;
 mod versions;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use aws_sdk_s3::{
     Client,
@@ -41,7 +41,7 @@ pub(super) enum Versioning {
     On,
 }
 
-pub(super) fn version_tag(id: Option<&str>) -> Box<str> {
+pub(super) fn version_tag(id: Option<&str>) -> Arc<str> {
     format!("{VERSION_TAG}{}", id.unwrap_or(NULL_VERSION)).into()
 }
 
