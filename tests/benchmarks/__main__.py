@@ -48,7 +48,7 @@ def _parse_arguments(usual: list[str]) -> tuple[list[str], Settings]:
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     about_rows = f"{', '.join(usual)} (all of these by default); {', '.join(SIMULATED)}"
     parser.add_argument("rows", nargs="*", metavar="ROW", help=about_rows)
-    parser.add_argument("--runs", type=int, help="of each contender (default: 3, or 1 if slow)")
+    parser.add_argument("--runs", type=int, help="of each contender (default: 9, or fewer if slow)")
     parser.add_argument("--trace", action="store_true", help="print gleaner's requests to S3")
     parser.add_argument("--no-peers", action="store_true", help="time only gleaner and the floor")
     given = parser.parse_args()

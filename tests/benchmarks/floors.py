@@ -26,7 +26,7 @@ from tests.harness.objects import Bucket
 
 T = TypeVar("T")
 
-_UNLINKERS = 16
+_UNLINKERS = 48
 """More than there are cores, since an unlink may wait for the disk."""
 _KEYS_PER_REQUEST = 1000
 _FEWEST_REQUESTS = 4
@@ -46,9 +46,11 @@ def _shares(items: Sequence[T], count: int) -> list[Sequence[T]]:
 
 def _unlink(paths: Sequence[Path]) -> Timing:
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("unlinker.py"))]
+    # Neighbours at the same time, so that the device can merge the requests.
+    by_inode = sorted(paths, key=lambda path: path.stat().st_ino)
     with ExitStack() as stack:
         workers = []
-        for share in _shares(paths, _UNLINKERS):
+        for share in (by_inode[first::_UNLINKERS] for first in range(_UNLINKERS)):
             worker = stack.enter_context(
                 subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
             )

@@ -34,7 +34,7 @@ class Race:
     workload: Workload
     venue: Venue
     entrants: Sequence[Entrant]
-    runs: int = 3
+    runs: int = 9
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,10 @@ class Referee:
 
     def _run_gleaner(self, entrant: Entrant) -> Run:
         options = ("--keep", str(self.race.workload.keep), "--min-age", "0s", *entrant.options)
+        binary, url = self.settings.binary, self.race.workload.url
         run = self._run(
             f"gleaner, {entrant.label}",
-            lambda copy: time_collect(self.settings.binary, copy.distant, options),
+            lambda copy: time_collect(binary, copy.distant, url(copy.distant), options),
         )
         if self.settings.trace and run.traffic:
             print("```", *trace(run.traffic, run.timing.began), "```", sep="\n")

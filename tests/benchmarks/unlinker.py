@@ -22,6 +22,8 @@ def main() -> None:
     for folder, name in files:
         os.unlink(name, dir_fd=folder)
     print(time.time(), flush=True)
+    # Its exit would take a core from those that are still at work.
+    sys.stdin.buffer.read()
 
 
 if __name__ == "__main__":

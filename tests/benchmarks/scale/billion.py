@@ -24,7 +24,8 @@ def billion(settings: Settings) -> Iterator[Figure]:
         with in_memory(workload) as copy:
             assert copy.traffic is not None
             before = copy.store.keys
-            timing = time_collect(settings.binary, copy.distant, ("--min-age", "0s", *options))
+            store = copy.distant
+            timing = time_collect(settings.binary, store, store.url, ("--min-age", "0s", *options))
             ledgers = _OBJECTS / len(before - copy.store.keys)
         requests = {kind: count * ledgers for kind, count in by_kind(copy.traffic).most_common()}
         cost = sum(count / 1000 * _DOLLARS_PER_THOUSAND[kind] for kind, count in requests.items())

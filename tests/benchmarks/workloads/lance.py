@@ -1,6 +1,7 @@
 """A Lance dataset that is overwritten and appended to in turn, and pylance's cleanup."""
 
 import json
+from functools import partial
 
 from tests.benchmarks.copies import Copy
 from tests.benchmarks.timing import Timing, python_peer, start_peer
@@ -8,8 +9,7 @@ from tests.benchmarks.workloads.workload import Contender, Workload
 from tests.harness.store import Store
 from tests.lance.datasets import Dataset, read, rows
 
-_REQUESTS_AT_ONCE = "256"
-"""A little quicker than the default, on disk and behind a round trip."""
+_TUNED = {"LANCE_IO_THREADS": "256"}
 
 
 class LanceVersions(Workload):
@@ -30,12 +30,18 @@ class LanceVersions(Workload):
         kept = range(self._versions - self.keep + 1, self._versions + 1)
         return [read(Dataset(store).open(version=number)) for number in kept]
 
+    def url(self, store: Store) -> str:
+        return str(Dataset(store).uri)
+
     @property
     def peers(self) -> dict[str, Contender]:
-        return {"pylance": self._clean_up}
+        return {
+            "pylance": partial(self._clean_up, {}),
+            "pylance, with 256 I/O threads": partial(self._clean_up, _TUNED),
+        }
 
-    def _clean_up(self, copy: Copy) -> Timing:
+    def _clean_up(self, tuning: dict[str, str], copy: Copy) -> Timing:
         dataset = Dataset(copy.distant)
-        variables = {**copy.distant.variables, "LANCE_IO_THREADS": _REQUESTS_AT_ONCE}
+        variables = {**copy.distant.variables, **tuning}
         with start_peer(python_peer("lance_cleanup"), variables) as peer:
             return peer.run(json.dumps([dataset.uri, dataset.options, self.keep]))

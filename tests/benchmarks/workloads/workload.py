@@ -37,6 +37,10 @@ class Workload(ABC):
     def peers(self) -> dict[str, Contender]:
         """The stock collector, by label. The targets are set against the first."""
 
+    def url(self, store: Store) -> str:
+        """What gleaner is given as STORE."""
+        return store.url
+
     @cached_property
     def source(self) -> Path:
         """The history, written once and dated past every grace period."""
