@@ -45,9 +45,7 @@ def test_1003_keys_and_one_that_is_not_there_go_in_two_requests(
     legacy = leave_orphans(store, 4, folder=f"{LEDGER}/main/index/objects/dicts")
     orphans = leave_orphans(store, 1000) | legacy
 
-    with s3_proxy.delaying(deletes_blobs) as wait_for_delete:
-        collect = gleaner.start_on(store.through(s3_proxy), "collect", *STOPPED)
-        wait_for_delete()
+    with gleaner.stalled_at(deletes_blobs, s3_proxy, store, "collect", *STOPPED) as collect:
         store.objects.delete(min(orphans))
     collect.expect(Exit.DONE)
 

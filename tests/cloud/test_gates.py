@@ -113,9 +113,9 @@ def test_a_collector_stopped_past_its_lease_deletes_nothing_when_it_wakes(
     dead = Oracle(store).garbage()
 
     # The delete is already on its way, and reaches the bucket only after the build.
-    with s3_proxy.delaying(deletes_blobs) as wait_for_delete:
-        collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY, *LEASED)
-        wait_for_delete()
+    with gleaner.stalled_at(
+        deletes_blobs, s3_proxy, store, "collect", *HEADS_ONLY, *LEASED
+    ) as collect:
         collect.send(signal.SIGSTOP)
         with gleaner.building(store, DEV, "--wait", "32s"):
             store.run(recipes.revive, DEV)

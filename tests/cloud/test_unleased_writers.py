@@ -27,9 +27,7 @@ def revival(stores: Stores) -> RecordedBuild:
 
 def revive_under_a_delete(gleaner: Gleaner, store: Store, proxy: Proxy, revival: RecordedBuild):
     """The build uploads before the delete lands, and publishes after the collector has gone."""
-    with proxy.delaying(deletes_blobs) as wait_for_delete:
-        collect = gleaner.start_on(store.through(proxy), "collect", *HEADS_ONLY)
-        wait_for_delete()
+    with gleaner.stalled_at(deletes_blobs, proxy, store, "collect", *HEADS_ONLY) as collect:
         revival.upload(store)
     collect.expect(Exit.DONE)
     revival.publish(store)
@@ -80,9 +78,7 @@ def test_collect_puts_back_what_was_revived_before_it_exits(
 ):
     store = stores.copy_of(recipes.revivable)
 
-    with s3_proxy.delaying(deletes_blobs) as wait_for_delete:
-        collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_delete()
+    with gleaner.stalled_at(deletes_blobs, s3_proxy, store, "collect", *HEADS_ONLY) as collect:
         revival.upload(store)
         revival.publish(store)
     collect.expect(Exit.DONE)
@@ -199,9 +195,7 @@ def test_a_plan_that_stalled_does_not_put_back_the_head_that_it_read(
 ):
     store = stores.copy_of(recipes.short_chain)
 
-    with s3_proxy.delaying(lists_roots) as wait_for_plan:
-        stalled = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_plan()
+    with gleaner.stalled_at(lists_roots, s3_proxy, store, "collect", *HEADS_ONLY) as stalled:
         gates = eventually(
             lambda: [key for key in store.objects.sizes() if key.endswith("gate.json")], "the lock"
         )
@@ -222,9 +216,7 @@ def test_a_root_that_is_newer_than_the_listing_of_objects_is_no_damage(
 ):
     store = stores.copy_of(recipes.short_chain)
 
-    with s3_proxy.delaying(lists_roots) as wait_for_plan:
-        plan = gleaner.start_on(store.through(s3_proxy), "plan", *HEADS_ONLY)
-        wait_for_plan()
+    with gleaner.stalled_at(lists_roots, s3_proxy, store, "plan", *HEADS_ONLY) as plan:
         store.run(actions.build, MAIN)
     plan.expect(Exit.DONE)
 

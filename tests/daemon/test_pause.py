@@ -65,9 +65,7 @@ def test_pause_returns_only_when_the_last_batch_has_landed(
     gleaner: Gleaner, stores: Stores, s3_proxy: Proxy
 ):
     store = stores.copy_of(recipes.short_chain)
-    with s3_proxy.delaying(deletes_blobs) as wait_for_the_batch:
-        gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY, *LEASED)
-        wait_for_the_batch()
+    with gleaner.stalled_at(deletes_blobs, s3_proxy, store, "collect", *HEADS_ONLY, *LEASED):
         pause = gleaner.start_on(store, "pause")
         eventually(lambda: RECORD in store.objects.sizes(), "the pause to be on record")
         assert throughout(1, lambda: pause.running)

@@ -11,6 +11,7 @@ from tests.harness.daemon import Daemon
 from tests.harness.environment import Variables
 from tests.harness.http import LOOPBACK
 from tests.harness.process import Process, start_process
+from tests.harness.proxy import Match, Proxy
 from tests.harness.reports import Report
 from tests.harness.store import Store
 from tests.harness.waiting import eventually
@@ -88,6 +89,16 @@ class Gleaner(ExitStack):
         build.wait_for_output("leased as")
         yield
         build.expect(Exit.DONE)
+
+    @contextmanager
+    def stalled_at(
+        self, match: Match, s3_proxy: Proxy, store: Store, command: str, *options: str
+    ) -> Iterator[Process]:
+        """Run a command up to its first matching request. Those wait until the block ends."""
+        with s3_proxy.delaying(match) as wait_for_request:
+            process = self.start_on(store.through(s3_proxy), command, *options)
+            wait_for_request()
+            yield process
 
     def start_collecting_behind_build(self, store: Store, *options: str) -> Process:
         """Return once `collect` has made its plan, and waits for a running build to end."""

@@ -1,6 +1,6 @@
 """The steps of a pass over a dataset in a bucket, as a proxy or a bystander can tell them."""
 
-from tests.harness.proxy import Match, Request
+from tests.harness.proxy import Match, Proxy, Request
 from tests.harness.store import Store
 from tests.harness.waiting import eventually
 from tests.lance.datasets import Dataset
@@ -8,6 +8,10 @@ from tests.lance.datasets import Dataset
 
 def hides(request: Request) -> bool:
     return any(key.endswith(".manifest") for key in request.deletes)
+
+
+def looks_so_far(proxy: Proxy) -> int:
+    return sum("_refs" in request.target for request in proxy.requests)
 
 
 def writes(record: str) -> Match:

@@ -12,7 +12,7 @@ from tests.harness.proxy import Match, Proxy, Request
 from tests.harness.store import Store
 from tests.harness.tables import backdate
 from tests.lance.datasets import Dataset
-from tests.lance.steps import wait_for_memory, wait_for_record, writes
+from tests.lance.steps import looks_so_far, wait_for_memory, wait_for_record, writes
 
 pytestmark = pytest.mark.backends("s3")
 
@@ -28,12 +28,12 @@ def test_a_table_that_is_dropped_during_a_look_gets_no_record(
     backdate(store)
 
     def looks_for_clones_again(request: Request) -> bool:
-        looks = sum("_refs" in earlier.target for earlier in s3_proxy.requests)
-        return looks > 1 and "delimiter" in request.target and "t.lance" not in request.target
+        is_search = "delimiter" in request.target and "t.lance" not in request.target
+        return is_search and looks_so_far(s3_proxy) > 1
 
-    with s3_proxy.delaying(looks_for_clones_again) as wait_for_look:
-        collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_look()
+    with gleaner.stalled_at(
+        looks_for_clones_again, s3_proxy, store, "collect", *HEADS_ONLY
+    ) as collect:
         # These are written meanwhile, and nothing can stop a write that is on its way.
         wait_for_memory(dataset)
         wait_for_record(store, "gate.json", "releasing")
@@ -43,8 +43,10 @@ def test_a_table_that_is_dropped_during_a_look_gets_no_record(
     assert not store.objects.sizes()
 
 
-def drop_before_answering(store: Store, proxy: Proxy, match: Match, wait: Callable[[], None]):
-    """MinIO then takes a conditional write of a record that has gone."""
+def drop_during_a_pass(
+    gleaner: Gleaner, store: Store, proxy: Proxy, match: Match, wait: Callable[[], None]
+):
+    """As `match` is answered. MinIO then takes a conditional write of a record that has gone."""
 
     def drop(request: Request) -> Reply:
         reply = proxy.forward(request)
@@ -53,6 +55,7 @@ def drop_before_answering(store: Store, proxy: Proxy, match: Match, wait: Callab
         return reply
 
     proxy.intercept(match, drop, times=1)
+    gleaner.start_on(store.through(proxy), "collect", *HEADS_ONLY).wait()
 
 
 def test_a_table_that_is_dropped_just_before_a_window_gets_no_gate(
@@ -68,8 +71,7 @@ def test_a_table_that_is_dropped_just_before_a_window_gets_no_gate(
         wait_for_memory(dataset)
         time.sleep(0.1)
 
-    drop_before_answering(store, s3_proxy, looks_for_a_pause, until_the_gates_reading_is_old)
-    gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY).wait()
+    drop_during_a_pass(gleaner, store, s3_proxy, looks_for_a_pause, until_the_gates_reading_is_old)
 
     assert not store.objects.sizes()
 
@@ -83,8 +85,7 @@ def test_a_table_that_is_dropped_while_conditions_are_probed_gets_no_gate(
     def ends_the_probe(request: Request) -> bool:
         return request.method == "DELETE" and "probe" in request.path
 
-    drop_before_answering(store, s3_proxy, ends_the_probe, lambda: None)
-    gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY).wait()
+    drop_during_a_pass(gleaner, store, s3_proxy, ends_the_probe, lambda: None)
 
     assert not store.objects.sizes()
 
@@ -97,8 +98,7 @@ def test_a_table_that_is_dropped_after_its_plan_gets_no_memory(
     dataset.churn(1)
 
     # The plan is made meanwhile.
-    drop_before_answering(store, s3_proxy, writes("gate.json"), lambda: time.sleep(1))
-    gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY).wait()
+    drop_during_a_pass(gleaner, store, s3_proxy, writes("gate.json"), lambda: time.sleep(1))
 
     assert not store.objects.sizes()
 

@@ -11,7 +11,7 @@ from tests.harness.proxy import Proxy, Request, s3_error
 from tests.harness.tables import backdate
 from tests.harness.waiting import eventually
 from tests.lance.datasets import Dataset, rows
-from tests.lance.steps import opens_a_window, wait_for_record, writes
+from tests.lance.steps import looks_so_far, opens_a_window, wait_for_record, writes
 
 pytestmark = pytest.mark.backends("s3")
 
@@ -21,9 +21,9 @@ def test_a_version_that_is_tagged_while_its_window_is_slow_to_open_is_never_hidd
 ):
     backdate(dataset.churn().store)
 
-    with s3_proxy.delaying(opens_a_window) as wait_for_opening:
-        collect = gleaner.start_on(dataset.store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_opening()
+    with gleaner.stalled_at(
+        opens_a_window, s3_proxy, dataset.store, "collect", *HEADS_ONLY
+    ) as collect:
         # The heads are read meanwhile.
         time.sleep(0.5)
         dataset.open().tags.create("late", 1)
@@ -44,8 +44,7 @@ def test_heads_that_were_read_before_a_leased_write_are_read_again_in_the_window
     has_listed = threading.Event()
 
     def lists_versions_again(request: Request) -> bool:
-        looks = sum("_refs" in earlier.target for earlier in s3_proxy.requests)
-        return looks > 1 and "_versions" in request.target
+        return looks_so_far(s3_proxy) > 1 and "_versions" in request.target
 
     def answer_in_the_window(request: Request) -> Reply:
         reply = s3_proxy.forward(request)

@@ -47,9 +47,7 @@ def test_a_version_that_is_wanted_as_it_is_hidden_stays_whole(
     backdate(dataset.churn().store)
     contents, unwanted = read(dataset.open(None, 1)), dataset.needs(None, 2)
 
-    with s3_proxy.delaying(hides) as wait_for_hiding:
-        collect = gleaner.start_on(dataset.store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_hiding()
+    with gleaner.stalled_at(hides, s3_proxy, dataset.store, "collect", *HEADS_ONLY) as collect:
         reopen = refer(dataset)
     collect.expect(0)
 
@@ -135,9 +133,9 @@ def test_a_clone_that_lands_while_the_last_look_reads_the_refs_stays_whole(
     def reads_refs_after_hiding(request: Request) -> bool:
         return "_refs" in request.target and any(map(hides, s3_proxy.requests))
 
-    with s3_proxy.delaying(reads_refs_after_hiding) as wait_for_look:
-        collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_look()
+    with gleaner.stalled_at(
+        reads_refs_after_hiding, s3_proxy, store, "collect", *HEADS_ONLY
+    ) as collect:
         # Long enough for an early search to have ended, and too short for a second window.
         time.sleep(0.1)
         store.objects.write_all(late)

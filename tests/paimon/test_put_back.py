@@ -47,9 +47,7 @@ def test_a_snapshot_that_is_wanted_as_it_is_hidden_stays_whole(
 ):
     backdate(table.create().churn().store)
 
-    with s3_proxy.delaying(hides(1)) as wait_for_hiding:
-        collect = gleaner.start_on(table.store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_hiding()
+    with gleaner.stalled_at(hides(1), s3_proxy, table.store, "collect", *HEADS_ONLY) as collect:
         where = refer(table)
     collect.expect(Exit.DONE)
 
@@ -71,9 +69,9 @@ def test_a_hold_is_not_quiet_until_a_halted_pass_has_put_back_what_it_would(
     backdate(store := table.create().churn(4).store)
 
     with s3_proxy.delaying(reads_the_latest_hint_after_hiding(s3_proxy)) as wait_for_look:
-        with s3_proxy.delaying(hides(1)) as wait_for_hiding:
-            collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY, *LEASED)
-            wait_for_hiding()
+        with gleaner.stalled_at(
+            hides(1), s3_proxy, store, "collect", *HEADS_ONLY, *LEASED
+        ) as collect:
             hold = gleaner.start_at_gate(store, "hold", "db.t:main", "--quiesce")
             eventually(lambda: gleaner.gate(store)["leases"], "the hold")
         wait_for_look()
@@ -90,9 +88,7 @@ def test_a_snapshot_that_a_rollback_removed_is_not_put_back(
     backdate(store := table.create().churn(4).store)
 
     with s3_proxy.delaying(reads_the_latest_hint_after_hiding(s3_proxy)) as wait_for_look:
-        with s3_proxy.delaying(hides(1)) as wait_for_hiding:
-            collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
-            wait_for_hiding()
+        with gleaner.stalled_at(hides(1), s3_proxy, store, "collect", *HEADS_ONLY) as collect:
             if is_consumed:
                 consume(table)
             time.sleep(A_WHOLE_WINDOW)
@@ -108,9 +104,7 @@ def test_a_rollbacks_target_comes_back_with_what_a_consumer_needs_below_it(
 ):
     backdate(store := table.create().churn(3).store)
 
-    with s3_proxy.delaying(hides(2)) as wait_for_hiding:
-        collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_hiding()
+    with gleaner.stalled_at(hides(2), s3_proxy, store, "collect", *HEADS_ONLY) as collect:
         consume(table)
         table.open().rollback_to(2)
     collect.wait()
@@ -123,9 +117,7 @@ def test_a_rollback_that_is_still_running_gets_back_only_its_target(
 ):
     backdate(store := table.create().churn(4).store)
 
-    with s3_proxy.delaying(hides(3)) as wait_for_hiding:
-        collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_hiding()
+    with gleaner.stalled_at(hides(3), s3_proxy, store, "collect", *HEADS_ONLY) as collect:
         begin_a_rollback(table, to=2)
     collect.wait()
     store.objects.delete(table.key("snapshot/snapshot-4"))
@@ -138,9 +130,7 @@ def test_a_new_consumers_snapshot_is_put_back_at_sigterm_and_no_other_is_written
 ):
     backdate(store := table.create().churn(4).store)
 
-    with s3_proxy.delaying(hides(1)) as wait_for_hiding:
-        collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_hiding()
+    with gleaner.stalled_at(hides(1), s3_proxy, store, "collect", *HEADS_ONLY) as collect:
         consume(table)
         collect.send(signal.SIGTERM)
         time.sleep(0.3)
@@ -160,9 +150,7 @@ def test_a_snapshot_stays_whole_if_the_reply_to_putting_it_back_is_lost(
         return s3_error(500, "InternalError")(request)
 
     s3_proxy.intercept(puts_back, land_and_fail, times=1)
-    with s3_proxy.delaying(hides(1)) as wait_for_hiding:
-        collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_hiding()
+    with gleaner.stalled_at(hides(1), s3_proxy, store, "collect", *HEADS_ONLY) as collect:
         where = consume(table)
     collect.expect(Exit.DONE)
 
@@ -175,9 +163,7 @@ def test_a_conflict_is_not_taken_for_a_snapshot_that_is_back(
     backdate(store := table.create().churn(2).store)
 
     s3_proxy.intercept(puts_back, s3_error(409, "ConditionalRequestConflict"), times=1)
-    with s3_proxy.delaying(hides(1)) as wait_for_hiding:
-        collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_hiding()
+    with gleaner.stalled_at(hides(1), s3_proxy, store, "collect", *HEADS_ONLY) as collect:
         consume(table)
     collect.wait()
 
@@ -197,9 +183,7 @@ def test_nothing_more_goes_while_a_snapshot_may_yet_come_back(
         return s3_error(504, "GatewayTimeout")(request)
 
     s3_proxy.intercept(puts_back, time_out)
-    with s3_proxy.delaying(hides(1)) as wait_for_hiding:
-        collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_hiding()
+    with gleaner.stalled_at(hides(1), s3_proxy, store, "collect", *HEADS_ONLY) as collect:
         consume(table)
         time.sleep(A_WHOLE_WINDOW)
     collect.wait()
@@ -286,9 +270,10 @@ def test_the_next_pass_does_not_undo_a_rollback_that_ran_as_it_planned(
     s3_proxy.heal()
     consume(table)
 
-    with s3_proxy.delaying(lambda request: "/manifest-list-" in request.path) as wait_for_mark:
-        collect = gleaner.start_on(table.store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_mark()
+    def marks(request: Request) -> bool:
+        return "/manifest-list-" in request.path
+
+    with gleaner.stalled_at(marks, s3_proxy, table.store, "collect", *HEADS_ONLY) as collect:
         table.open().rollback_to("early")
     collect.wait()
 
@@ -302,9 +287,7 @@ def test_the_next_pass_puts_nothing_back_under_a_hold(
     s3_proxy.heal()
     consume(table)
 
-    with s3_proxy.delaying(puts_back) as wait_for_the_first:
-        collect = gleaner.start_on(table.store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_the_first()
+    with gleaner.stalled_at(puts_back, s3_proxy, table.store, "collect", *HEADS_ONLY) as collect:
         hold = gleaner.start_at_gate(table.store, "hold", "db.t:main", "--quiesce")
         eventually(lambda: gleaner.gate(table.store)["leases"], "the hold")
     hold.expect(Exit.DONE)

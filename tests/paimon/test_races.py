@@ -92,9 +92,9 @@ def test_a_table_that_is_dropped_during_a_pass_gets_no_hint(
     def reads_the_hint_after_hiding(request: Request) -> bool:
         return request.path.endswith("EARLIEST") and any(map(hides(1), s3_proxy.requests))
 
-    with s3_proxy.delaying(reads_the_hint_after_hiding) as wait_for_read:
-        collect = gleaner.start_on(store.through(s3_proxy), "collect", *HEADS_ONLY)
-        wait_for_read()
+    with gleaner.stalled_at(
+        reads_the_hint_after_hiding, s3_proxy, store, "collect", *HEADS_ONLY
+    ) as collect:
         store.objects.take(store.objects.sizes())
     collect.wait()
 
