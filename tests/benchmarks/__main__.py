@@ -13,7 +13,7 @@ from tests.benchmarks.races import races
 from tests.benchmarks.scale.billion import billion
 from tests.benchmarks.scale.bills import BILLS
 from tests.benchmarks.scale.delta import delta_files, idle_delta_tables
-from tests.benchmarks.scale.growth import growth
+from tests.benchmarks.scale.growth import after_a_commit, growth
 from tests.benchmarks.scale.idle import idle_ledgers, idle_sidecar
 from tests.benchmarks.scale.leases import leases
 from tests.benchmarks.scale.shards import shards
@@ -33,6 +33,7 @@ SCALE: dict[str, Callable[[Settings], Iterator[Figure]]] = {
     "shards": shards,
     "billion": billion,
     "growth": growth,
+    "after-commit": after_a_commit,
     **WAITING,
 }
 SIMULATED = ("objects", "windows")

@@ -4,6 +4,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from tests.harness.objects import Folder
@@ -90,8 +91,9 @@ _WRITERS = {"lance": _lance, "paimon": _paimon, "iceberg": _iceberg}
 FORMATS = tuple(_WRITERS)
 
 
+@cache
 def idle_tables(format: str, url: str) -> IdleTables:
-    """For the store at `url`."""
+    """For the store at `url`. It is cached, so that a commit fits the tables that were given."""
     with tempfile.TemporaryDirectory() as place:
         return _WRITERS[format](Path(place).resolve(), url)
 

@@ -24,7 +24,7 @@ use crate::{
     pass::planning,
     plan::{
         bins::{Bins, TrashScan},
-        reading::nodes_of,
+        reading::{history_with_clones, nodes_of},
         scan::Stored,
     },
     records::digest::{KeySet, hash},
@@ -91,6 +91,8 @@ impl Watch {
             return Ok(last.clone());
         }
         let bins = Stored::read(collector, TrashScan::IfInDoubt).await?.bins;
+        // A manifest's objects may have gone since it was seen, and a rollback can name it again.
+        self.manifests = KeySet::default();
         Ok(self.last.insert(TrashReading { gate, bins }).clone())
     }
 
@@ -140,7 +142,7 @@ impl Watch {
         let mut look = Look::default();
         let with_history = |table: Result<Arc<dyn TableState>>| async {
             let table = table?;
-            Ok((table.history().await?, table))
+            Ok((history_with_clones(&*table).await?, table))
         };
         let whole = with_history(collector.read(&collector.gate.last_seen()).await).await;
         let read = match look.unless_damaged(whole, &self.seen)? {

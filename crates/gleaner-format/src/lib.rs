@@ -57,7 +57,7 @@ pub use name::composed;
 pub use newest::is_newest;
 pub use object_list::ObjectList;
 pub use objects::{
-    Borrowers, Doubt, Doubts, Lent, Objects, Orphan, OrphanRule, PendingCommit, PruneRule,
+    Borrowers, Clones, Doubt, Doubts, Lent, Objects, Orphan, OrphanRule, PendingCommit, PruneRule,
     Uncollected, UnknownCommit,
 };
 pub use owner::OwnerSign;

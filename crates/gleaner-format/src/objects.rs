@@ -21,7 +21,7 @@ pub struct Objects {
     /// Given a folder that a pass has taken objects from: the folder below which it and its parents
     /// go if they are empty. `None` if it stays, as it must if a writer may be about to use it.
     pub prune_rule: Box<PruneRule>,
-    /// These two are for borrowers that the format tracks by itself, such as branches.
+    /// These two are for borrowers that the listing shows, such as branches.
     pub lent: Lent,
     pub borrowers: Borrowers,
     /// For the report, such as why some borrowers are unknown.
@@ -38,6 +38,19 @@ pub struct Objects {
     pub old_log: Vec<Key>,
     /// The table's own `orphan-age`. It can only lengthen the default.
     pub orphan_age: Option<Duration>,
+}
+
+/// Other tables that use this one's objects, in ways that only its own format can follow.
+#[derive(Default)]
+pub struct Clones {
+    /// Their versions.
+    pub roots: Vec<GcRoot>,
+    /// Their rows may point into any file whose name ends so.
+    pub ending: Option<&'static str>,
+    pub lent: Lent,
+    pub borrowers: Borrowers,
+    /// For the report, such as where the format could not look.
+    pub notes: Vec<String>,
 }
 
 pub type OrphanRule = dyn Fn(&Key) -> Orphan + Send + Sync;
@@ -168,6 +181,10 @@ impl PendingCommit {
 }
 
 impl Lent {
+    pub fn or(self, other: Self) -> Self {
+        if matches!(self, Self::Nothing) { other } else { self }
+    }
+
     pub fn contains(&self, key: &Key) -> bool {
         match self {
             Self::Nothing => false,
@@ -178,6 +195,10 @@ impl Lent {
 }
 
 impl Borrowers {
+    pub fn or(self, other: Self) -> Self {
+        if matches!(self, Self::AllRead) { other } else { self }
+    }
+
     /// Whether `key` must stay for a table that has never been read.
     pub fn may_need(self, key: &Key) -> bool {
         matches!(self, Self::Unknown { could_borrow, .. } if could_borrow(key))

@@ -8,7 +8,7 @@ use gleaner_store::{Key, Object};
 use crate::{
     error::Result,
     history::History,
-    objects::{Doubts, Objects},
+    objects::{Clones, Doubts, Objects},
     reference::{Node, References},
     version_id::VersionId,
 };
@@ -35,6 +35,12 @@ pub trait TableState: Send + Sync {
     /// [`TableInfo::folders`](crate::TableInfo::folders), as after a move. Only what is listed can be
     /// purged, so these are listed too.
     async fn list(&self, with_trash: &[Key]) -> Result<Objects>;
+
+    /// As of now. The search reads other tables, so it is made only if something could go or come
+    /// back.
+    async fn clones(&self) -> Result<Clones> {
+        Ok(Clones::default())
+    }
 
     /// Which of `orphans`, all about to go, may be another table's. This is for a search that costs
     /// too much to make in every [`Self::list`].

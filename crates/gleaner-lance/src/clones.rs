@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use gleaner_format::{
-    Borrowers, Error, GcRoot, MAX_DEPTH, Objects, ReadMode, References, Result, Tolerance,
+    Borrowers, Clones, Error, GcRoot, Lent, MAX_DEPTH, ReadMode, References, Result, Tolerance,
 };
 use gleaner_store::{Key, Location, Object, Site};
 use tokio::{
@@ -15,6 +15,7 @@ use crate::{
     borrow_index::BorrowIndex,
     dataset::{Dataset, Role},
     manifest::Summary,
+    names::BLOB_ENDING,
     neighbours::{Folder, Neighbour, NeighbourSearch, Neighbours},
     reader::Reader,
     references,
@@ -37,7 +38,7 @@ pub(crate) struct CloneFinder {
 
 /// The manifests that may borrow from one dataset or graph. Each is a GC root, and has its id here.
 #[derive(Default)]
-pub(crate) struct Clones {
+pub(crate) struct CloneManifests {
     manifests: BTreeMap<String, CloneManifest>,
     /// The folders in which no clone could be looked for, with the store's answers.
     refused: BTreeMap<Key, String>,
@@ -67,8 +68,8 @@ impl CloneFinder {
     }
 
     /// The clones of the table at `lender`, as of now.
-    pub(crate) async fn find(&self, lender: &Key, mode: ReadMode) -> Result<Clones> {
-        let (asked, mut clones) = (Instant::now(), Clones::default());
+    pub(crate) async fn find(&self, lender: &Key, mode: ReadMode) -> Result<CloneManifests> {
+        let (asked, mut clones) = (Instant::now(), CloneManifests::default());
         let (store, reader) = (&self.site.location, self.reader.with_mode(mode));
         let within = async {
             let mut index = self.index.lock().await;
@@ -146,7 +147,7 @@ impl CloneFinder {
     }
 }
 
-impl Clones {
+impl CloneManifests {
     fn add(&mut self, clone: &Dataset, is_certain: bool) {
         for (_, file) in clone.manifests() {
             let name = file.key.below(&clone.root).unwrap_or_default();
@@ -159,44 +160,48 @@ impl Clones {
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.manifests.is_empty()
+    /// A root has no [`GcRoot::file`], since the manifest is another table's, or another store's.
+    pub(crate) async fn describe(&self, lender: &Key) -> Result<Clones> {
+        let root = |(id, manifest): (&String, &CloneManifest)| {
+            GcRoot::new(id, format!("the shallow clone {}", manifest.clone))
+        };
+        // With managed blobs, a clone's rows may name those of data files that it no longer has.
+        let has_managed_blobs = self.summaries().await?.iter().any(|it| it.has_managed_blobs);
+        let mut clones = Clones {
+            roots: self.manifests.iter().map(root).collect(),
+            ending: has_managed_blobs.then_some(BLOB_ENDING),
+            lent: if self.manifests.is_empty() {
+                Lent::Nothing
+            } else {
+                Lent::Within(lender.clone())
+            },
+            ..Clones::default()
+        };
+        self.add_doubt(&mut clones);
+        Ok(clones)
     }
 
-    /// Has `objects` wait for the clones that may lie in the store's folders which cannot be read.
-    /// A folder outside the store is only reported, since it may be closed to gleaner for good.
-    pub(crate) fn add_doubt(&self, objects: &mut Objects) {
+    /// Objects wait for the clones that may lie in the store's folders which cannot be read. A
+    /// folder outside the store is only reported, since it may be closed to gleaner for good.
+    fn add_doubt(&self, clones: &mut Clones) {
         if !self.unsearched.is_empty() {
             let named = self.unsearched.iter().take(MAX_PLACES_NAMED);
             let mut places: Vec<_> = named.map(|(place, why)| format!("{place} ({why})")).collect();
             let more = self.unsearched.len() - places.len();
             places.extend((more > 0).then(|| format!("and {more} more")));
-            objects.notes.push(format!(
+            clones.notes.push(format!(
                 "could not look for shallow clones in {}. Name any that is there with --clone",
                 places.join(", ")
             ));
         }
         for (folder, answer) in &self.refused {
-            objects.borrowers =
+            clones.borrowers =
                 Borrowers::Unknown { could_borrow: |_| true, binds_without_undo: true };
-            objects.notes.push(format!(
+            clones.notes.push(format!(
                 "{folder} cannot be read ({answer}), so orphans and the trash stay in case a clone there \
                  needs them. Let gleaner read it, or give a STORE that does not hold it"
             ));
         }
-    }
-
-    /// A root has no [`GcRoot::file`], since the manifest is another table's, or another store's.
-    pub(crate) fn roots(&self) -> Vec<GcRoot> {
-        let root = |(id, manifest): (&String, &CloneManifest)| {
-            GcRoot::new(id, format!("the shallow clone {}", manifest.clone))
-        };
-        self.manifests.iter().map(root).collect()
-    }
-
-    /// Whether a clone's rows may name blobs of data files that its manifests no longer name.
-    pub(crate) async fn have_managed_blobs(&self) -> Result<bool> {
-        Ok(self.summaries().await?.iter().any(|summary| summary.has_managed_blobs))
     }
 
     /// Reads every manifest, once for all callers.

@@ -25,12 +25,12 @@ const REFS: [&str; 2] = ["t/_refs/tags/kept.json", "t/_refs/branches/dev.json"];
 /// Parses `bytes` as a manifest, as a ref, and as a name on each line.
 pub fn metadata(bytes: &[u8]) {
     let key = Key::root().join(MANIFESTS[0]);
-    let decode = |bytes: &[u8]| Manifest::decode(&key, bytes.to_vec().into()).ok();
+    let decode = |bytes: &[u8]| Manifest::decode(&key, &bytes.to_vec().into()).ok();
     let whole = decode(bytes).map(|_| bytes.to_vec()).or_else(|| reframed(bytes));
     if let Some(bytes) = whole
-        && let Some(manifest) = decode(&bytes)
+        && let Some((manifest, _)) = decode(&bytes)
     {
-        manifest.summary().bases.iter().for_each(|base| name(&base.path));
+        manifest.bases().iter().for_each(|base| name(&base.path));
         let _ = block_on(read(&MANIFESTS, &bytes));
     }
     if bytes.starts_with(b"{") {
@@ -56,8 +56,11 @@ async fn read(keys: &[&str], bytes: &[u8]) -> Result<()> {
     let dataset = Dataset::open(&reader, &store(), &root, Role::Plain).await?;
     let _ = dataset.refs.protection("main", 2);
     for (branch, file) in dataset.manifests() {
-        let named = references::of_version(&dataset, branch, file, None).await?.objects;
-        for folder in named.iter().flat_map(|reference| &*reference.folders) {
+        let mut named = references::of_version(&dataset, branch, file, None).await?;
+        for group in &named.manifests {
+            named.objects.extend(references::of_group(&dataset, group)?.objects);
+        }
+        for folder in named.objects.iter().flat_map(|reference| &*reference.folders) {
             assert!(Key::parse(folder.as_str()).is_ok());
             assert!(*folder == root || folder.below(&root).is_some());
         }

@@ -10,8 +10,8 @@
 //! | `plain`, `graph` | Answer the collector for each of the two |
 //! | `clones`, `borrow_index`, `neighbours` | Find the shallow clones that borrow from them |
 //! | `owner`, `lodgers`, `pending` | See who else is at work in a dataset's folder |
-//! | `dataset`, `versions`, `references`, `objects` | Read one dataset, plain or in a graph |
-//! | `reader`, `manifest`, `proto`, `bases`, `names` | Fetch and parse single files and paths |
+//! | `dataset`, `versions`, `references`, `sources`, `objects` | Read one dataset, plain or in a graph |
+//! | `reader`, `manifest`, `fragments`, `proto`, `bases`, `names` | Fetch and parse single files and paths |
 
 mod bases;
 mod borrow_index;
@@ -20,6 +20,7 @@ mod clones;
 mod context;
 mod dataset;
 mod format;
+mod fragments;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -38,6 +39,7 @@ mod proto;
 mod reader;
 mod references;
 mod remains;
+mod sources;
 mod versions;
 
 pub use format::Lance;

@@ -1,11 +1,14 @@
 //! Decodes one manifest file. No I/O.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use gleaner_format::{Error, Result};
 use gleaner_store::{Key, Timestamp};
 use prost::Message;
 
 use crate::{
+    fragments::Group,
     names::ManifestName,
     proto::{self, Base, DeletionFile, Fragment, Index, IndexSection},
 };
@@ -13,6 +16,8 @@ use crate::{
 pub(crate) const MAGIC: &[u8] = b"LANC";
 const TAIL: usize = 16;
 
+/// Lance sets this if any fragment has deleted rows.
+const DELETION_FILES: u64 = 1;
 /// With this feature, rows name blobs, and compaction adopts a blob wherever it lies.
 const MANAGED_BLOBS: u64 = 1 << 14;
 /// The features whose files this module can find: bits 0 to 11, 14, 15, 18, 19 and 21.
@@ -24,10 +29,12 @@ const BLOB_MARKERS: [&[u8]; 2] = [b"lance.blob", b"lance-encoding:blob"];
 const STORAGE_STAMP: &str = "omnigraph:internal_schema_version";
 const UPGRADE_PENDING: &str = "omnigraph:storage_upgrade_pending";
 
+/// All of a manifest but its fragments. It shares no memory with the file, which can be large.
 pub(crate) struct Manifest {
     key: Key,
-    file: Bytes,
-    message: proto::Manifest,
+    pub(crate) summary: Arc<Summary>,
+    /// Still encoded.
+    indices: Result<Bytes>,
 }
 
 /// What a manifest says besides the files that it names.
@@ -35,6 +42,7 @@ pub(crate) struct Summary {
     pub(crate) committed: Option<Timestamp>,
     pub(crate) bases: Vec<Base>,
     pub(crate) transaction_file: Option<Box<str>>,
+    pub(crate) has_deletions: bool,
     pub(crate) has_blob_column: bool,
     pub(crate) has_managed_blobs: bool,
     /// Its `lance.auto_cleanup.*` settings.
@@ -48,7 +56,8 @@ pub(crate) struct Summary {
 }
 
 impl Manifest {
-    pub(crate) fn decode(key: &Key, file: Bytes) -> Result<Self> {
+    /// Also answers with the fragments, still encoded.
+    pub(crate) fn decode(key: &Key, file: &Bytes) -> Result<(Self, Vec<Bytes>)> {
         let torn = |cause| torn(key, cause);
         let (body, tail) = file.split_last_chunk::<TAIL>().ok_or_else(|| torn("too short"))?;
         let offset = tail.first_chunk().filter(|_| tail.ends_with(MAGIC));
@@ -61,28 +70,18 @@ impl Manifest {
             let cause = format!("holds version {}, which is not its name's", message.version);
             return Err(Error::corrupt(key, cause));
         }
-        Ok(Self { key: key.clone(), file, message })
+        let indices = message.index_offset.map_or(Some(0..0), |offset| section(file, offset));
+        let indices = indices.map(|span| Bytes::copy_from_slice(&file[span]));
+        let indices = indices.ok_or_else(|| torn("its indices lie past its end"));
+        let summary = Arc::new(Summary::of(key, &message));
+        Ok((Self { key: key.clone(), summary, indices }, message.fragments))
     }
 
-    pub(crate) fn summary(&self) -> Summary {
-        let proto::Manifest { committed, config, schema_metadata, .. } = &self.message;
-        let setting = |name: &str| config.get(&format!("lance.auto_cleanup.{name}")).cloned();
-        let committed = committed.as_ref().filter(|time| time.seconds > 0);
-        Summary {
-            committed: committed
-                .map(|time| Timestamp::from_unix(time.seconds, time.nanos.try_into().unwrap_or(0))),
-            bases: self.message.bases.clone(),
-            transaction_file: self.transaction_file().map(Into::into),
-            has_blob_column: self.has_blob_column(),
-            has_managed_blobs: self.features() & MANAGED_BLOBS != 0,
-            older_than: setting("older_than"),
-            retain_versions: setting("retain_versions"),
-            storage_stamp: schema_metadata
-                .get(STORAGE_STAMP)
-                .map(|text| String::from_utf8_lossy(text).into()),
-            upgrade_pending: schema_metadata.contains_key(UPGRADE_PENDING),
-            unsupported: self.check_features().err(),
-        }
+    /// About how many bytes of memory it takes.
+    pub(crate) fn weight(&self) -> usize {
+        let texts = self.bases().iter().map(|base| &*base.path).chain(self.transaction_file());
+        let indices = self.indices.as_ref().map_or(0, Bytes::len);
+        size_of::<(Self, Summary)>() + indices + texts.map(str::len).sum::<usize>()
     }
 
     pub(crate) fn key(&self) -> &Key {
@@ -90,7 +89,7 @@ impl Manifest {
     }
 
     pub(crate) fn bases(&self) -> &[Base] {
-        &self.message.bases
+        &self.summary.bases
     }
 
     /// The error for a file whose base id is not among [`Self::bases`].
@@ -106,20 +105,18 @@ impl Manifest {
         })
     }
 
-    pub(crate) fn has_blob_column(&self) -> bool {
-        let has = |field: &Bytes, mark: &[u8]| field.windows(mark.len()).any(|part| part == mark);
-        self.message.fields.iter().any(|field| BLOB_MARKERS.iter().any(|mark| has(field, mark)))
-    }
-
     pub(crate) fn transaction_file(&self) -> Option<&str> {
-        Some(&*self.message.transaction_file).filter(|name| !name.is_empty())
+        self.summary.transaction_file.as_deref()
     }
 
-    pub(crate) fn fragments(&self) -> Result<Vec<Fragment>> {
+    pub(crate) fn check_features(&self) -> Result<()> {
+        self.summary.unsupported.clone().map_or(Ok(()), Err)
+    }
+
+    /// `group` is one of this manifest's.
+    pub(crate) fn fragments(&self, group: &Group) -> Result<Vec<Fragment>> {
         self.check_features()?;
-        let decode =
-            |encoded: &Bytes| Fragment::decode(encoded.clone()).map_err(undecodable(&self.key));
-        self.message.fragments.iter().map(decode).collect()
+        group.decode().map_err(undecodable(&self.key))
     }
 
     /// Where a fragment's deleted rows are listed, relative to its dataset's root.
@@ -127,7 +124,9 @@ impl Manifest {
         let extension = match file.kind {
             0 => "arrow",
             1 => "bin",
-            kind => return Err(self.unsupported(&format!("has a deletion file of type {kind}"))),
+            kind => {
+                return Err(unsupported(&self.key, &format!("has a deletion file of type {kind}")));
+            }
         };
         Ok(match &*file.path {
             "" => format!("_deletions/{fragment}-{}-{}.{extension}", file.read_version, file.id),
@@ -137,37 +136,51 @@ impl Manifest {
 
     /// Each index comes with its id, which is the name of its folder.
     pub(crate) fn indices(&self) -> Result<Vec<(String, Index)>> {
-        let Some(offset) = self.message.index_offset else { return Ok(Vec::new()) };
-        let span = section(&self.file, offset);
-        let span = span.ok_or_else(|| torn(&self.key, "its indices lie past its end"))?;
-        let section = IndexSection::decode(&self.file[span]).map_err(undecodable(&self.key))?;
+        let section =
+            IndexSection::decode(self.indices.clone()?).map_err(undecodable(&self.key))?;
         let with_name = |index: Index| {
             let uuid = index.uuid.as_ref().and_then(|id| uuid::Uuid::from_slice(&id.bytes).ok());
             Ok((uuid.ok_or_else(|| torn(&self.key, "an index has no id"))?.to_string(), index))
         };
         section.indices.into_iter().map(with_name).collect()
     }
+}
 
-    fn features(&self) -> u64 {
-        self.message.reader_flags | self.message.writer_flags
-    }
-
-    fn check_features(&self) -> Result<()> {
-        match self.features() & !KNOWN_FEATURES {
-            0 if self.message.fragment_tree.is_some() => {
-                Err(self.unsupported("keeps its fragments in a tree"))
-            }
-            0 => Ok(()),
-            unknown => {
-                Err(self.unsupported(&format!("sets feature bit {}", unknown.trailing_zeros())))
-            }
+impl Summary {
+    fn of(key: &Key, message: &proto::Manifest) -> Self {
+        let proto::Manifest { committed, config, schema_metadata, fields, .. } = message;
+        let setting = |name: &str| config.get(&format!("lance.auto_cleanup.{name}")).cloned();
+        let committed = committed.as_ref().filter(|time| time.seconds > 0);
+        let has = |field: &Bytes, mark: &[u8]| field.windows(mark.len()).any(|part| part == mark);
+        let features = message.reader_flags | message.writer_flags;
+        let unknown = match features & !KNOWN_FEATURES {
+            0 => message.fragment_tree.as_ref().map(|_| "keeps its fragments in a tree".into()),
+            unknown => Some(format!("sets feature bit {}", unknown.trailing_zeros())),
+        };
+        Self {
+            committed: committed
+                .map(|time| Timestamp::from_unix(time.seconds, time.nanos.try_into().unwrap_or(0))),
+            bases: message.bases.clone(),
+            transaction_file: Some(&*message.transaction_file)
+                .filter(|name| !name.is_empty())
+                .map(Into::into),
+            has_deletions: features & DELETION_FILES != 0,
+            has_blob_column: fields.iter().any(|it| BLOB_MARKERS.iter().any(|mark| has(it, mark))),
+            has_managed_blobs: features & MANAGED_BLOBS != 0,
+            older_than: setting("older_than"),
+            retain_versions: setting("retain_versions"),
+            storage_stamp: schema_metadata
+                .get(STORAGE_STAMP)
+                .map(|text| String::from_utf8_lossy(text).into()),
+            upgrade_pending: schema_metadata.contains_key(UPGRADE_PENDING),
+            unsupported: unknown.map(|what| unsupported(key, &what)),
         }
     }
+}
 
-    fn unsupported(&self, what: &str) -> Error {
-        let cause = format!("{what}, so this gleaner may not find all its files");
-        Error::damaged(&self.key, cause, "Upgrade gleaner, or use Lance's own cleanup")
-    }
+fn unsupported(key: &Key, what: &str) -> Error {
+    let cause = format!("{what}, so this gleaner may not find all its files");
+    Error::damaged(key, cause, "Upgrade gleaner, or use Lance's own cleanup")
 }
 
 /// The bytes of the length-prefixed section at `offset`.
@@ -191,20 +204,27 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
+    use crate::fragments::GroupCache;
 
     /// Version 3 of a branch with an index and a deletion file, as pylance 15 wrote it.
     const SAMPLE: &[u8] = include_bytes!("../samples/branch.manifest");
 
-    fn decode(bytes: &[u8]) -> Result<Manifest> {
-        Manifest::decode(&Key::root().join("3.manifest"), Bytes::copy_from_slice(bytes))
+    fn decode(bytes: &[u8]) -> Result<(Manifest, Vec<Fragment>)> {
+        let (manifest, encoded) =
+            Manifest::decode(&Key::root().join("3.manifest"), &Bytes::copy_from_slice(bytes))?;
+        let mut fragments = Vec::new();
+        for group in GroupCache::new().split(&encoded) {
+            fragments.extend(manifest.fragments(&group)?);
+        }
+        Ok((manifest, fragments))
     }
 
     #[test]
     fn an_offset_and_a_base_of_zero_are_not_absent() {
-        let manifest = decode(SAMPLE).unwrap();
-        assert_eq!(manifest.message.index_offset, Some(0));
+        // The sample's indices lie at offset 0.
+        let (manifest, fragments) = decode(SAMPLE).unwrap();
         assert_eq!(manifest.indices().unwrap()[0].1.base, Some(0));
-        assert_eq!(manifest.fragments().unwrap()[0].files[0].base, Some(0));
+        assert_eq!(fragments[0].files[0].base, Some(0));
     }
 
     #[test]
@@ -224,7 +244,7 @@ mod tests {
         fn a_changed_byte_is_read_or_is_damage(at in 0..SAMPLE.len(), byte: u8) {
             let mut bytes = SAMPLE.to_vec();
             bytes[at] = byte;
-            let read = decode(&bytes).and_then(|m| Ok((m.summary(), m.fragments()?, m.indices()?)));
+            let read = decode(&bytes).and_then(|(manifest, _)| manifest.indices());
             let is_sound = matches!(read, Ok(_) | Err(Error::Damaged { .. }));
             prop_assert!(is_sound);
         }

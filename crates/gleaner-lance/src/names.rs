@@ -19,6 +19,7 @@ pub(crate) const TABLE_FOLDERS: [&str; 2] = ["nodes", "edges"];
 /// The catalog's folder in a graph, and also in a LanceDB namespace.
 pub(crate) const CATALOG: &str = "__manifest";
 pub(crate) const MAIN: &str = "main";
+pub(crate) const BLOB_ENDING: &str = ".blob";
 
 const SUFFIX: &str = ".manifest";
 const DESCENDING_DIGITS: usize = 20;
@@ -90,7 +91,7 @@ impl<'a> FileKind<'a> {
             (DATA | DELETIONS | TRANSACTIONS, _) if is_temporary(rest) => true,
             (INDICES, Some((id, _))) if is_uuid(id) => return Some(Self::OfIndex(id)),
             (DATA, Some((_, name))) => {
-                let id = name.strip_suffix(".blob")?;
+                let id = name.strip_suffix(BLOB_ENDING)?;
                 // Earlier writers spell the id in hexadecimal.
                 let is_id =
                     |digits, radix| id.len() == digits && id.chars().all(|c| c.is_digit(radix));

@@ -2,14 +2,17 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use gleaner_format::{Check, Doubt, Error, GcRoot, Orphan, PendingCommit, Result, Search};
+use futures::TryStreamExt;
+use gleaner_format::{
+    Check, Doubt, Error, GcRoot, ObjectList, Orphan, PendingCommit, References, Result, Search,
+};
 use gleaner_store::{Backend, Key, Object};
 
 use crate::{
     dataset::Dataset,
     lodgers,
     manifest::MAGIC,
-    names::{FileKind, INDICES, NamePattern, branch_folder},
+    names::{BLOB_ENDING, FileKind, INDICES, NamePattern, branch_folder, parse_transaction_name},
     pending, references,
 };
 
@@ -17,7 +20,7 @@ use crate::{
 const MAX_VERIFIED_BYTES: u64 = 256 << 20;
 
 pub(crate) struct Listed {
-    pub(crate) files: Vec<Object>,
+    pub(crate) files: ObjectList,
     pub(crate) rule: OrphanRule,
     /// Those of the other tables that lie among the files.
     pub(crate) roots: Vec<GcRoot>,
@@ -34,39 +37,75 @@ pub(crate) struct OrphanRule {
     live_patterns: HashSet<NamePattern>,
 }
 
-/// Lists the files while the manifests are read. If the dataset or a clone of it has managed blobs,
-/// only rows can tell which blobs are live, so every blob is left out.
-pub(crate) async fn list(dataset: &Arc<Dataset>, clone_has_managed_blobs: bool) -> Result<Listed> {
-    let (mut files, summaries) = futures::try_join!(dataset.list_files(), dataset.summaries())?;
-    let paths = files.iter().filter_map(|it| Some((&it.key, dataset.branch_and_path(&it.key)?.1)));
-    let unknown: Vec<_> = paths.filter(|(_, path)| FileKind::of(path).is_none()).collect();
-    let roots = lodgers::roots(&unknown);
+/// The few files of a listing that call for more than a mark.
+#[derive(Default)]
+struct Notable {
+    /// They are of no kind of Lance's.
+    unknown: Vec<Key>,
+    transactions: Vec<Object>,
+    /// The names of the folders that hold blobs.
+    blob_folders: HashSet<Box<str>>,
+}
+
+/// Lists the files while the manifests are read. If the dataset has managed blobs, only rows can
+/// tell which blobs are live, so every blob is left out.
+pub(crate) async fn list(dataset: &Arc<Dataset>) -> Result<Listed> {
+    let mut notable = Notable::default();
+    let pieces = dataset.scan_files().inspect_ok(|files| notable.note(dataset, files));
+    let (mut files, summaries) =
+        futures::try_join!(ObjectList::gather(pieces), dataset.summaries())?;
+    let Notable { unknown, transactions, blob_folders } = notable;
+    let paths = unknown.iter().filter_map(|key| Some((key, dataset.branch_and_path(key)?.1)));
+    let roots = lodgers::roots(&Vec::from_iter(paths));
     let live_patterns = match unknown.is_empty() {
         true => HashSet::new(),
         false => dataset.reader.mode.or_skip(live_patterns(dataset).await)?,
     };
-    let pending_commits = pending::commits(dataset, summaries, &files);
+    let pending_commits = pending::commits(dataset, summaries, &transactions);
     let mut undeclared_blob_folders = HashSet::new();
-    if clone_has_managed_blobs || summaries.has_managed_blobs {
-        files.retain(|file| !is_blob(file));
-    } else if !summaries.has_blob_column {
-        let blobs = files.iter().filter(|file| is_blob(file));
-        let folders: HashSet<_> = blobs.map(|blob| folder_name(&blob.key)).collect();
-        let stems = files.iter().filter_map(|file| file.key.name().strip_suffix(".lance"));
-        undeclared_blob_folders.extend(stems.filter(|stem| folders.contains(stem)).map(Into::into));
+    let names = (0..files.len()).map(|at| files.name(at));
+    if summaries.has_managed_blobs {
+        let is_blob: Vec<_> = names.map(|name| name.ends_with(BLOB_ENDING)).collect();
+        files.retain(|at| !is_blob[at]);
+    } else if !summaries.has_blob_column && !blob_folders.is_empty() {
+        let folder_of = |name: String| blob_folders.get(name.strip_suffix(".lance")?).cloned();
+        undeclared_blob_folders.extend(names.filter_map(folder_of));
     }
     let rule = OrphanRule { dataset: dataset.clone(), undeclared_blob_folders, live_patterns };
     Ok(Listed { files, rule, roots, pending_commits })
 }
 
+impl Notable {
+    fn note(&mut self, dataset: &Dataset, files: &[Object]) {
+        for file @ Object { key, .. } in files {
+            if dataset.branch_and_path(key).is_some_and(|(_, path)| FileKind::of(path).is_none()) {
+                self.unknown.push(key.clone());
+            }
+            if parse_transaction_name(key.name()).is_some() {
+                self.transactions.push(file.clone());
+            }
+            if key.name().ends_with(BLOB_ENDING) {
+                self.blob_folders.insert(folder_name(key).into());
+            }
+        }
+    }
+}
+
 async fn live_patterns(dataset: &Dataset) -> Result<HashSet<NamePattern>> {
     let mut patterns = HashSet::new();
-    for (name, branch) in &dataset.branches {
-        let Some((_, head)) = branch.head() else { continue };
-        let named = references::of_version(dataset, name, head, None).await?.objects;
-        for key in named.iter().filter(|it| it.search != Search::Within).flat_map(|it| it.keys()) {
+    let mut learn = |named: &References| {
+        let files = named.objects.iter().filter(|it| it.search != Search::Within);
+        for key in files.flat_map(|it| it.keys()) {
             let path = dataset.branch_and_path(&key).map(|(_, path)| path);
             patterns.extend(path.filter(|it| FileKind::of(it).is_none()).and_then(NamePattern::of));
+        }
+    };
+    for (name, branch) in &dataset.branches {
+        let Some((_, head)) = branch.head() else { continue };
+        let named = references::of_version(dataset, name, head, None).await?;
+        learn(&named);
+        for group in &named.manifests {
+            learn(&references::of_group(dataset, group)?);
         }
     }
     Ok(patterns)
@@ -112,10 +151,6 @@ pub(crate) async fn verify(backend: &dyn Backend, check: Check<'_>) -> Result<Ve
         return Err(Error::damaged(key, "does not end as a Lance file does", "Restore it"));
     }
     Ok(Vec::new())
-}
-
-fn is_blob(file: &Object) -> bool {
-    file.key.name().ends_with(".blob")
 }
 
 fn folder_name(key: &Key) -> &str {

@@ -14,7 +14,7 @@ use crate::{
     names::{TRANSACTIONS, parse_transaction_name},
 };
 
-/// `files` is the dataset's listing.
+/// `files` has every transaction file of the dataset.
 pub(crate) fn commits(
     dataset: &Dataset,
     summaries: &Summaries,

@@ -4,14 +4,14 @@ use std::{num::NonZeroUsize, sync::Arc};
 
 use async_trait::async_trait;
 use gleaner_format::{
-    Branch, Check, Error, Head, History, Lent, Limits, Needs, Node, Objects, Position, ReadMode,
+    Branch, Check, Clones, Error, Head, History, Limits, Needs, Node, Objects, Position, ReadMode,
     References, Result, Table, TableInfo, TableState, VersionId, duration, has_folder,
 };
 use gleaner_store::Key;
 use tokio::sync::OnceCell;
 
 use crate::{
-    clones::Clones,
+    clones::CloneManifests,
     context::Context,
     dataset::{Dataset, Refs, Role, are_newest, list_heads},
     lodgers,
@@ -33,7 +33,7 @@ pub(crate) struct PlainDataset {
 struct PlainState {
     context: Arc<Context>,
     dataset: Arc<Dataset>,
-    clones: OnceCell<Clones>,
+    clones: OnceCell<CloneManifests>,
 }
 
 impl PlainDataset {
@@ -81,24 +81,17 @@ impl Table for PlainDataset {
         are_newest(&*self.context.site.backend, &self.folder, heads).await
     }
 
-    /// Clones are looked for after the refs are read. A user may clone a tagged version and then
-    /// delete the tag, so in the other order both could be missed.
     async fn read(&self, mode: ReadMode, _: &[String]) -> Result<Arc<dyn TableState>> {
         let (context, reader) = (self.context.clone(), self.context.reader.with_mode(mode));
-        let refs = self.read_refs(&reader).await?;
-        let (dataset, clones) = futures::join!(
-            self.list_manifests(refs, &reader),
-            context.clones.find(&self.folder, mode)
-        );
-        // A failed search is repeated by whichever method needs the clones. To fail here would keep
-        // a version that has gained a tag from being put back.
-        let clones = OnceCell::new_with(clones.ok());
-        Ok(Arc::new(PlainState { context, dataset: Arc::new(dataset?), clones }))
+        let dataset = self.list_manifests(self.read_refs(&reader).await?, &reader).await?;
+        Ok(Arc::new(PlainState { context, dataset: Arc::new(dataset), clones: OnceCell::new() }))
     }
 }
 
 impl PlainState {
-    async fn clones(&self) -> Result<&Clones> {
+    /// This comes after the refs were read. A user may clone a tagged version and then delete the
+    /// tag, so in the other order both could be missed.
+    async fn clone_manifests(&self) -> Result<&CloneManifests> {
         let find = || self.context.clones.find(&self.dataset.root, self.dataset.reader.mode);
         self.clones.get_or_try_init(find).await
     }
@@ -124,10 +117,8 @@ impl TableState for PlainState {
     async fn history(&self) -> Result<History> {
         let (dataset, mode) = (&self.dataset, self.dataset.reader.mode);
         mode.or_skip(owner::check_staged_manifests(dataset))?;
-        let (read, clones) = futures::try_join!(versions::read(dataset), self.clones())?;
-        let of_clones = clones.summaries().await?;
-        let summaries = read.iter().map(|read| &read.summary).chain(of_clones);
-        mode.or_skip(owner::check_bases(dataset, summaries.flat_map(|summary| &summary.bases)))?;
+        let read = versions::read(dataset).await?;
+        mode.or_skip(owner::check_bases(dataset, read.iter().flat_map(|it| &it.summary.bases)))?;
         if read.iter().any(|read| read.summary.storage_stamp.is_some()) {
             return Err(Error::not_collectable(
                 "it is the catalog of an OmniGraph graph, which is never collected",
@@ -142,7 +133,14 @@ impl TableState for PlainState {
         };
         let (branches, versions) =
             (self.branches().await?, read.into_iter().map(protect).collect());
-        Ok(History { branches, versions, roots: clones.roots(), ..History::default() })
+        Ok(History { branches, versions, ..History::default() })
+    }
+
+    async fn clones(&self) -> Result<Clones> {
+        let (dataset, clones) = (&self.dataset, self.clone_manifests().await?);
+        let bases = clones.summaries().await?.iter().flat_map(|summary| &summary.bases);
+        dataset.reader.mode.or_skip(owner::check_bases(dataset, bases))?;
+        clones.describe(&dataset.root).await
     }
 
     async fn needs(&self, hidden: &[VersionId]) -> Result<Needs> {
@@ -164,8 +162,10 @@ impl TableState for PlainState {
         if let Node::Root(root) = node {
             return match lodgers::references(root) {
                 Some(references) => Ok(references),
-                None => self.clones().await?.references(root, &[&self.dataset]).await,
+                None => self.clone_manifests().await?.references(root, &[&self.dataset]).await,
             };
+        } else if let Node::Manifest(group) = node {
+            return references::of_group(&self.dataset, group);
         }
         let Some((branch, file)) = node.branch().zip(node.files().first()) else {
             return Ok(References::default());
@@ -189,21 +189,14 @@ impl TableState for PlainState {
 
     /// `read` has listed the manifests, so the files can be listed while `history` reads those.
     async fn list(&self, _with_trash: &[Key]) -> Result<Objects> {
-        let clones = self.clones().await?;
-        let Listed { files, rule, roots, pending_commits } =
-            objects::list(&self.dataset, clones.have_managed_blobs().await?).await?;
+        let Listed { files, rule, roots, pending_commits } = objects::list(&self.dataset).await?;
         let dataset = self.dataset.clone();
-        let mut objects = Objects {
+        Ok(Objects {
             roots,
             pending_commits,
             prune_rule: Box::new(move |folder| objects::prune_below(&dataset, folder)),
-            ..Objects::new(files.into_iter().collect(), move |key| rule.classify(key))
-        };
-        if !clones.is_empty() {
-            objects.lent = Lent::Within(self.dataset.root.clone());
-        }
-        clones.add_doubt(&mut objects);
-        Ok(objects)
+            ..Objects::new(files, move |key| rule.classify(key))
+        })
     }
 
     async fn verify(&self, check: Check<'_>) -> Result<Vec<String>> {

@@ -38,6 +38,20 @@ pub(crate) struct Manifest {
     pub(crate) fragment_tree: Option<Bytes>,
 }
 
+/// A part of [`Manifest::fragments`].
+#[derive(Message)]
+pub(crate) struct EncodedFragments {
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    pub(crate) fragments: Vec<Bytes>,
+}
+
+/// What [`EncodedFragments`] encodes.
+#[derive(Message)]
+pub(crate) struct Fragments {
+    #[prost(message, repeated, tag = "2")]
+    pub(crate) fragments: Vec<Fragment>,
+}
+
 #[derive(Message)]
 pub(crate) struct Time {
     #[prost(int64, tag = "1")]

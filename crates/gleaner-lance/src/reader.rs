@@ -7,11 +7,14 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use gleaner_format::{FileCache, MAX_METADATA_BYTES, ReadMode, Result, file_id};
 use gleaner_store::{Backend, Key, Object};
 
-use crate::manifest::{Manifest, Summary};
+use crate::{
+    fragments::{Group, GroupCache, GroupId},
+    manifest::{Manifest, Summary},
+};
 
 /// This is higher than for other reads, since a plan can do nothing until it has every manifest.
 const MAX_READS_AT_ONCE: u64 = 96;
-const MAX_BYTES_AT_ONCE: u64 = 512 << 20;
+const MAX_BYTES_AT_ONCE: u64 = 32 << 20;
 
 /// A read gives `None` if the file has gone since it was listed, or if a salvage skips it.
 #[derive(Clone)]
@@ -19,13 +22,27 @@ pub(crate) struct Reader {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) mode: ReadMode,
     pub(crate) files: Arc<FileCache<Bytes>>,
-    summaries: Arc<FileCache<Arc<Summary>>>,
+    manifests: Arc<FileCache<CachedManifest>>,
+    groups: Arc<GroupCache>,
+}
+
+/// Its groups are cached by themselves, since many manifests share each.
+type CachedManifest = (Arc<Manifest>, Arc<[GroupId]>);
+
+pub(crate) struct WholeManifest {
+    pub(crate) manifest: Arc<Manifest>,
+    pub(crate) groups: Vec<Group>,
 }
 
 impl Reader {
     pub(crate) fn new(backend: Arc<dyn Backend>) -> Self {
-        let (files, summaries) = (FileCache::new(128 << 20), FileCache::new(32 << 20));
-        Self { backend, mode: ReadMode::Strict, files: files.into(), summaries: summaries.into() }
+        Self {
+            backend,
+            mode: ReadMode::Strict,
+            files: FileCache::new(16 << 20).into(),
+            manifests: FileCache::new(64 << 20).into(),
+            groups: GroupCache::new().into(),
+        }
     }
 
     /// Both modes can share the caches, because a file that was skipped is never cached.
@@ -43,21 +60,32 @@ impl Reader {
         Ok(Some(blob.bytes))
     }
 
-    pub(crate) async fn manifest(&self, file: &Object) -> Result<Option<Manifest>> {
+    pub(crate) async fn manifest(&self, file: &Object) -> Result<Option<WholeManifest>> {
+        if let Some((manifest, ids)) = self.manifests.get(&file_id(file))
+            && let Some(groups) = ids.iter().map(|id| self.groups.get(id)).collect()
+        {
+            return Ok(Some(WholeManifest { manifest, groups }));
+        }
         let bytes = self.bytes(file, MAX_METADATA_BYTES).await?;
-        self.mode.or_skip(bytes.map(|bytes| Manifest::decode(&file.key, bytes)).transpose())
+        let decoded = bytes.map(|bytes| self.decode(&file.key, &bytes)).transpose();
+        let Some(whole) = self.mode.or_skip(decoded)? else { return Ok(None) };
+        let ids: Arc<[_]> = whole.groups.iter().map(|group| group.id.clone()).collect();
+        let weight = whole.manifest.weight() + size_of_val(&*ids);
+        self.manifests.insert(file_id(file), (whole.manifest.clone(), ids), weight);
+        Ok(Some(whole))
+    }
+
+    pub(crate) fn decode(&self, key: &Key, file: &Bytes) -> Result<WholeManifest> {
+        let (manifest, fragments) = Manifest::decode(key, file)?;
+        Ok(WholeManifest { manifest: Arc::new(manifest), groups: self.groups.split(&fragments) })
     }
 
     pub(crate) async fn summary(&self, file: &Object) -> Result<Option<Arc<Summary>>> {
-        if let Some(summary) = self.summaries.get(&file_id(file)) {
-            return Ok(Some(summary));
-        }
-        let Some(manifest) = self.manifest(file).await? else { return Ok(None) };
-        let summary = Arc::new(manifest.summary());
-        let texts = summary.bases.iter().map(|base| &*base.path).chain(manifest.transaction_file());
-        let size = size_of::<Summary>() + texts.map(str::len).sum::<usize>();
-        self.summaries.insert(file_id(file), summary.clone(), size);
-        Ok(Some(summary))
+        let manifest = match self.manifests.get(&file_id(file)) {
+            Some((manifest, _)) => Some(manifest),
+            None => self.manifest(file).await?.map(|whole| whole.manifest),
+        };
+        Ok(manifest.map(|manifest| manifest.summary.clone()))
     }
 
     pub(crate) async fn summaries(&self, files: &[&Object]) -> Result<HashMap<Key, Arc<Summary>>> {

@@ -172,9 +172,7 @@ def _requests_after_a_build(settings: Settings, branches: int) -> int:
         served.bucket.add(_blobs(built, time.time() - AGES_AGO.total_seconds() / 2))
         served.traffic.clear()
         assert served.daemon.run_pass(ledger=LEDGER).expired == 1
-        if settings.trace:
-            print("```", *trace(served.traffic, served.traffic[0].began), "```", sep="\n")
-        return len(served.traffic)
+        return _count(served.traffic, settings)
 
 
 def _branches(settings: Settings) -> Iterator[Figure]:
@@ -182,6 +180,45 @@ def _branches(settings: Settings) -> Iterator[Figure]:
     each = (many - few) / 90
     counts = f"{few} requests, then {many}: {each:.1f} for each branch"
     yield "A pass after one Fluree build, from 10 branches to 100", judged(counts, "2", each <= 2)
+
+
+def _count(traffic: Traffic, settings: Settings) -> int:
+    if settings.trace:
+        print("```", *trace(traffic, traffic[0].began), "```", sep="\n")
+    return len(traffic)
+
+
+def _one_commit(settings: Settings) -> Iterator[Figure]:
+    """The table is small. A larger one adds a request for each thousand objects."""
+    for format in FORMATS:
+        with _serving(settings, partial(_files, format, 10), 10, *RARELY) as served:
+            tables = idle_tables(format, served.url)
+            first = served.daemon.get("/v1/ledgers").json[0]["ledger"]
+            served.bucket.add(_blobs(tables.files(0, tables.commit), time.time()))
+            served.traffic.clear()
+            assert served.daemon.run_pass(ledger=first).expired == 0
+            count = _count(served.traffic, settings)
+        title = f"A daemon's pass after one commit, among 10 tables, {format}"
+        yield title, judged(f"{count} requests", "40", count <= 40)
+
+
+def _requests_for_one_table(settings: Settings, format: str, tables: int) -> int:
+    bucket = ImitatedBucket({})
+    with imitating(bucket, round_trip=0) as copy, Gleaner(settings.binary) as gleaner:
+        assert copy.traffic is not None
+        files = _files(format, tables, copy.store.url)
+        bucket.add(_blobs(files, time.time() - AGES_AGO.total_seconds()))
+        name = min(gleaner.plan(copy.store).ledgers)
+        gleaner.collect(copy.distant, "--table", name)
+        return _count(copy.traffic, settings)
+
+
+def _one_table(settings: Settings) -> Iterator[Figure]:
+    for format in ("fluree", *FORMATS):
+        few, many = (_requests_for_one_table(settings, format, count) for count in (30, 300))
+        counts = f"{few} requests, then {many}: {many / few:.1f} times"
+        title = f"`--table` with nothing to remove, from 30 tables to 300, {format}"
+        yield title, judged(counts, "2", many <= 2 * few)
 
 
 BILLS: dict[str, Callable[[Settings], Iterator[Figure]]] = {
@@ -192,4 +229,6 @@ BILLS: dict[str, Callable[[Settings], Iterator[Figure]]] = {
     },
     "three-formats": _three_formats,
     "branches": _branches,
+    "one-commit": _one_commit,
+    "one-table": _one_table,
 }

@@ -1,5 +1,6 @@
 """What the rows of a daemon have in common."""
 
+import ctypes
 import re
 import time
 
@@ -19,3 +20,10 @@ def wait_for_passes(daemon: Daemon, count: int) -> None:
         return sum(passes.values()) >= count
 
     eventually(have_ended, "the passes at start-up", within=1800)
+
+
+def cpu_clock(pid: int) -> int:
+    """Counts nanoseconds, where /proc counts hundredths of a second."""
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
+    return clock.value

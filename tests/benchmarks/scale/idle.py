@@ -1,12 +1,11 @@
 """What a daemon costs when there is nothing to do."""
 
-import ctypes
 import time
 from collections.abc import Iterator
 
 from tests.benchmarks.imitation import ImitatedBucket
 from tests.benchmarks.markdown import MIB, Figure, judged, mebibytes
-from tests.benchmarks.scale.daemons import wait_for_passes
+from tests.benchmarks.scale.daemons import cpu_clock, wait_for_passes
 from tests.benchmarks.scale.fleet import Fleet
 from tests.benchmarks.settings import Settings
 from tests.benchmarks.timing import memory
@@ -52,7 +51,7 @@ def idle_sidecar(settings: Settings) -> Iterator[Figure]:
     with on_disk(FlureeBuilds(12)) as copy, Gleaner(settings.binary) as gleaner:
         daemon = gleaner.serve(copy.store, "--interval", f"{_INTERVAL}s", "--min-age", "0s")
         wait_for_passes(daemon, 1)
-        clock, span = _cpu_clock(daemon.process.pid), 2 * _INTERVAL
+        clock, span = cpu_clock(daemon.process.pid), 2 * _INTERVAL
         before = time.clock_gettime(clock)
         time.sleep(span)
         share = (time.clock_gettime(clock) - before) / span
@@ -60,10 +59,3 @@ def idle_sidecar(settings: Settings) -> Iterator[Figure]:
     title = "An idle sidecar"
     yield f"{title}: memory", judged(mebibytes(resident), "< 30 MiB", resident < 30 * MIB)
     yield f"{title}: CPU", judged(f"{share:.3%} of a core", "< 0.1%", share < 0.001)
-
-
-def _cpu_clock(pid: int) -> int:
-    """Counts nanoseconds, where /proc counts hundredths of a second."""
-    clock = ctypes.c_int()
-    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
-    return clock.value

@@ -16,7 +16,7 @@ use crate::{
     plan::{
         bins::Bins,
         outcome::Plan,
-        reading::{all_references, nodes_of},
+        reading::{all_references, history_with_clones, nodes_of},
         wanted::Wanted,
     },
     records::{
@@ -134,7 +134,7 @@ impl<'a> PutBackStage<'a> {
         self.put_back.needed(&wanted).await?;
         // Failures to read are dropped here. The pass reports the plan's own error, which says more.
         let Ok(table) = self.collector.salvage().await else { return Ok(()) };
-        let history = table.history().await.unwrap_or_default();
+        let history = history_with_clones(&*table).await.unwrap_or_default();
         match self.referenced_versions(&*table, &history.branches, HashSet::new(), missing).await {
             Err(error) if error.kind() == Kind::Inspect => {}
             ending => ending?,

@@ -89,7 +89,7 @@ impl Findings {
     }
 
     pub(super) fn keeper_of_node(&self, at: usize) -> Keeper {
-        self.of_nodes.get(at).copied().unwrap_or_default()
+        self.of_nodes.get(at).copied().unwrap_or(Keeper::TABLE)
     }
 
     pub(super) fn note_object(&mut self, at: usize, keeper: Keeper) {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use gleaner_format::{Doubt, Lent, Orphan, OrphanRule};
+use gleaner_format::{Clones, Doubt, Lent, Orphan, OrphanRule, Result, TableState};
 use gleaner_store::Key;
 
 use super::{
@@ -19,24 +19,32 @@ use crate::{
     },
 };
 
-/// Reading every other table costs much. So this is `None`, and none is read, unless there is
+/// Reading every other table costs much. So none is read, and the answer is `None`, unless there is
 /// something to remove or to put back.
 ///
 /// It must come after the listing. A file that another table commits in between is then either not
 /// listed, or seen to be borrowed.
 pub(super) async fn look(
     collector: &Collector,
+    table: &dyn TableState,
     extent: Extent,
     (nodes, marked): (&Nodes, &Marked),
     stored: &Stored,
-) -> Option<Arc<Borrowed>> {
+) -> Result<(Option<Arc<Borrowed>>, Clones)> {
     collector.store.borrowers.note_extent(collector.info(), extent);
     let is_unkept = |mark: &Mark| verdict_of(*mark, nodes) <= Some(Verdict::Goes);
-    let is_at_stake = !stored.bins.is_empty() || marked.marks.iter().any(is_unkept);
+    let is_at_stake = !stored.bins.is_empty()
+        || !nodes.expired().is_empty()
+        || marked.marks.iter().any(is_unkept);
     if !is_at_stake {
-        return None;
+        return Ok(Default::default());
     }
-    Some(Arc::new(collector.borrowed(Purpose::Removal).await))
+    let (mut borrowed, clones) =
+        futures::join!(collector.borrowed(Purpose::Removal), table.clones());
+    let mut clones = clones?;
+    borrowed.endings.extend(clones.ending);
+    borrowed.notes.extend(clones.notes.drain(..));
+    Ok((Some(Arc::new(borrowed)), clones))
 }
 
 /// The format's rule, but for the orphans that may be another table's.

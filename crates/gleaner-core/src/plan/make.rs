@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gleaner_format::{Error, Lent, Naming, Objects, Result, TableInfo, Version};
+use gleaner_format::{Error, Naming, Objects, Result, TableInfo, Version};
 use gleaner_store::{Key, Removal, Timestamp};
 
 use super::{
@@ -100,14 +100,14 @@ pub(crate) async fn plan(
     let arrival_waits = arrival::version_waits(collector, &retention, &reading, &versions).await?;
     let versions =
         retention.judge_all(versions, &stalled, &arrival_waits, info.expires_oldest_first());
-    let nodes = Arc::new(Nodes { versions, roots });
+    let mut nodes = Arc::new(Nodes { versions, roots });
 
     // Mark: which node is the last to reference each object.
     let inventory = Inventory::of(list).await?;
     let old_log =
         Arc::new(OldLog::from_iter(old_log.iter().filter_map(|key| inventory.position(key))));
-    let findings = Findings::new(info, &retention, &nodes, inventory.len());
-    let mut marked = mark(&reading, &nodes, &inventory, findings, observer).await?;
+    let mut marked = Marked::new(Findings::new(info, &retention, &nodes, inventory.len()));
+    mark(&reading, &nodes, &inventory, &mut marked, observer).await?;
     marked.notes.extend(vanished::warning(&gc_state.oldest_kept, &nodes, &*reading.state).await?);
     marked.notes.extend(served.warnings.iter().cloned());
     marked.notes.extend(stalled.warnings(&nodes.versions).into_iter().take(MAX_REPORTED));
@@ -118,13 +118,18 @@ pub(crate) async fn plan(
 
     // Lending: what other tables use is marked too.
     let extent = Extent { more_folders, lodgers: lodgers.clone() };
-    let borrowed = lending::look(collector, extent, (&nodes, &marked), &stored).await;
+    let (borrowed, clones) =
+        lending::look(collector, &*reading.state, extent, (&nodes, &marked), &stored).await?;
+    if !clones.roots.is_empty() {
+        Arc::make_mut(&mut nodes).roots.extend(clones.roots);
+        mark(&reading, &nodes, &inventory, &mut marked, observer).await?;
+    }
     let used = borrowed.clone().unwrap_or_default();
     let orphan_rule = lending::orphan_rule(collector, orphan_rule, lodgers, used.clone());
     let evidence = (&*orphan_rule, &gc_state.fork_only);
     let lent_out = lending::mark(&used, (&nodes, &mut marked), &inventory, evidence);
-    let lent = if matches!(lent, Lent::Nothing) { lent_out } else { lent };
-    let borrowers = used.widen(info, borrowers);
+    let lent = lent.or(clones.lent).or(lent_out);
+    let borrowers = used.widen(info, borrowers.or(clones.borrowers));
 
     // Classify: which objects go. The closure owns its inputs, since it may run on another thread.
     let (table, bins, its_nodes) = (collector.table.clone(), stored.bins.clone(), nodes.clone());
@@ -150,7 +155,7 @@ pub(crate) async fn plan(
         })
         .await?;
 
-    let Marked { marks, damage, wanted, kept_manifests, notes, findings } = marked;
+    let Marked { marks, damage, wanted, kept_manifests, notes, findings, .. } = marked;
     let mut plan = Plan {
         policy,
         distrusted_until,

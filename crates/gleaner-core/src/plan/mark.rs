@@ -55,6 +55,8 @@ pub(crate) struct Damage {
 
 #[derive(Default)]
 pub(crate) struct Marked {
+    /// How many of the plan's nodes have been opened.
+    nodes: usize,
     /// One for each object of the inventory.
     pub(crate) marks: Vec<Mark>,
     pub(crate) damage: Damage,
@@ -79,20 +81,21 @@ struct Referrers {
 struct Marker<'a> {
     nodes: &'a Nodes,
     inventory: &'a Inventory,
-    marked: Marked,
+    marked: &'a mut Marked,
 }
 
+/// Adds to `marked` what the nodes that it lacks reference.
 pub(super) async fn mark(
     reading: &Reading,
     nodes: &Arc<Nodes>,
     inventory: &Inventory,
-    findings: Findings,
+    marked: &mut Marked,
     observer: &Observer,
-) -> Result<Marked> {
-    observer.begin(Phase::Marking, nodes.len());
-    let marks = vec![Mark::default(); inventory.len()];
-    let mut marker =
-        Marker { nodes, inventory, marked: Marked { marks, findings, ..Marked::default() } };
+) -> Result<()> {
+    let mut unopened = std::mem::replace(&mut marked.nodes, nodes.len())..nodes.len();
+    observer.begin(Phase::Marking, unopened.len());
+    marked.marks.resize(inventory.len(), Mark::default());
+    let mut marker = Marker { nodes, inventory, marked };
     let trunks = reading.branches.iter().filter(|b| b.source.is_none() && b.recorded.is_some());
     let trunks: BTreeSet<_> = trunks.map(|branch| branch.name.as_str()).collect();
 
@@ -102,8 +105,7 @@ pub(super) async fn mark(
         let (table, nodes) = (reading.state.clone(), nodes.clone());
         on_any_core(async move { (at, table.references(nodes.get(at)).await) })
     };
-    let (mut unopened, mut opening) = (0..nodes.len(), FuturesOrdered::new());
-    let mut usual_size = inventory.len();
+    let (mut opening, mut usual_size) = (FuturesOrdered::new(), inventory.len());
     loop {
         let room = nodes_at_once(usual_size).saturating_sub(opening.len());
         opening.extend(unopened.by_ref().take(room).map(open));
@@ -148,13 +150,18 @@ pub(super) async fn mark(
         }
         marker.note(references, referrers).await;
     }
-    marker.describe_damage(&*reading.state).await?;
-    Ok(marker.marked)
+    marker.describe_damage(&*reading.state).await
 }
 
-/// A Lance or Paimon version references every live file, and all that are open take memory at once.
+/// A version can reference every live file, and all that are open take memory at once.
 fn nodes_at_once(references_each: usize) -> usize {
     (REFERENCES_AT_ONCE / references_each.max(1)).clamp(2, READS_AT_ONCE)
+}
+
+impl Marked {
+    pub(super) fn new(findings: Findings) -> Self {
+        Self { findings, ..Self::default() }
+    }
 }
 
 impl Mark {

@@ -39,6 +39,13 @@ impl Reading {
     }
 }
 
+/// The history, with the clones among its roots: all that keeps the table's objects.
+pub(crate) async fn history_with_clones(table: &dyn TableState) -> Result<History> {
+    let (mut history, clones) = futures::try_join!(table.history(), table.clones())?;
+    history.roots.extend(clones.roots);
+    Ok(history)
+}
+
 /// What `node` references, with the contents of each of its manifests that `is_wanted`.
 pub(crate) async fn all_references(
     table: &dyn TableState,

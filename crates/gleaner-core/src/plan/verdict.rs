@@ -35,6 +35,7 @@ pub(crate) struct Wait {
     pub(crate) until: Option<Timestamp>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Judged {
     pub(crate) version: Version,
     pub(crate) verdict: Verdict,
@@ -46,6 +47,7 @@ pub(crate) struct Judged {
 
 /// What a mark starts from: the versions in the order in which they go, and then the GC roots, which
 /// never do. A node's position counts through both.
+#[derive(Clone)]
 pub(crate) struct Nodes {
     pub(crate) versions: Vec<Judged>,
     pub(crate) roots: Vec<GcRoot>,

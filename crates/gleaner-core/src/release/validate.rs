@@ -26,7 +26,7 @@ use crate::{
     plan::{
         bins::pinned_until,
         outcome::Plan,
-        reading::{Reading, all_references},
+        reading::{Reading, all_references, history_with_clones},
         retention::Retention,
         trust,
         verdict::Verdict,
@@ -239,7 +239,7 @@ impl<'a> Validator<'a> {
             // The first reading may have listed the versions before they came back.
             table = self.collector.read(gate).await?;
         }
-        let history = table.history().await?;
+        let history = history_with_clones(&*table).await?;
         let (reading, mut versions, mut roots) = Reading::split(table, history);
         self.latest = reading.clone();
         self.check_writers(gate).await?;

@@ -9,9 +9,10 @@ use std::{
     sync::Arc,
 };
 
-use futures::{TryStreamExt, future::try_join_all};
+use futures::{Stream, StreamExt, TryStreamExt, future::ready, stream};
 use gleaner_format::{Error, Result, refuse_links};
 use gleaner_store::{Key, Location, Object};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 pub(crate) use self::{
@@ -26,6 +27,7 @@ use crate::{
         is_lances_folder, is_write_ahead_log,
     },
     reader::Reader,
+    sources::BoundGroup,
 };
 
 pub(crate) struct Dataset {
@@ -38,6 +40,9 @@ pub(crate) struct Dataset {
     pub(crate) branches: BTreeMap<String, BranchFolder>,
     /// What the listing of `tree/` held besides manifests.
     under_tree: Vec<Object>,
+    /// The groups of fragments of the versions that have been opened, by their keys as nodes. They
+    /// stay here, so that opening one cannot fail for a manifest that has gone since.
+    pub(crate) bound_groups: Mutex<HashMap<Key, BoundGroup>>,
     summaries: OnceCell<Summaries>,
     data_file_names: OnceCell<HashSet<Box<str>>>,
 }
@@ -136,6 +141,7 @@ impl Dataset {
             refs: Refs::default(),
             branches: files_by_branch.into_iter().map(sort).collect::<Result<_>>()?,
             under_tree: Vec::new(),
+            bound_groups: Mutex::default(),
             summaries: OnceCell::new(),
             data_file_names: OnceCell::new(),
         })
@@ -224,24 +230,15 @@ impl Dataset {
 
     /// Lists the files that manifests can name, and the manifests that were abandoned. Users' own
     /// files in Lance's folders are listed too, since a manifest may name any path.
-    pub(crate) async fn list_files(&self) -> Result<Vec<Object>> {
-        let files = self.scan_files().await?;
-        if self.branches.len() > 1 {
-            // This spares `has_data_file` a listing of its own.
-            _ = self.data_file_names.set(data_file_names(&files));
-        }
-        Ok(files)
-    }
-
-    async fn scan_files(&self) -> Result<Vec<Object>> {
-        let list = |name| self.reader.backend.scan(self.root.join(name)).try_concat();
-        let of_main = try_join_all(FILE_FOLDERS.map(list)).await?.into_iter().flatten();
+    pub(crate) fn scan_files(&self) -> impl Stream<Item = Result<Vec<Object>>> {
+        let of_main = FILE_FOLDERS.map(|name| self.reader.backend.scan(self.root.join(name)));
         let of_branches = self.under_tree.iter().filter(|object| {
             let top = self.branch_and_path(&object.key).and_then(|(_, path)| path.split_once('/'));
             top.is_some_and(|(top, _)| FILE_FOLDERS.contains(&top))
         });
         let abandoned = self.branches.values().flat_map(|branch| &branch.abandoned);
-        Ok(of_main.chain(of_branches.chain(abandoned).cloned()).collect())
+        let listed_before = of_branches.chain(abandoned).cloned().collect();
+        stream::select_all(of_main).err_into().chain(stream::iter([Ok(listed_before)]))
     }
 
     /// Whether any branch has a data file of this name. Only a branch borrows within its dataset,
@@ -251,16 +248,15 @@ impl Dataset {
             return Ok(false);
         }
         let list = || async {
-            let files = self.reader.mode.or_skip(self.scan_files().await)?;
-            Ok::<_, Error>(data_file_names(&files))
+            let names = self.scan_files().try_fold(HashSet::new(), |mut names, files| {
+                let all = files.iter().map(|file| file.key.name());
+                names.extend(all.filter(|name| name.ends_with(".lance")).map(Into::into));
+                ready(Ok(names))
+            });
+            self.reader.mode.or_skip(names.await)
         };
         Ok(self.data_file_names.get_or_try_init(list).await?.contains(name))
     }
-}
-
-fn data_file_names(files: &[Object]) -> HashSet<Box<str>> {
-    let names = files.iter().map(|file| file.key.name());
-    names.filter(|name| name.ends_with(".lance")).map(Into::into).collect()
 }
 
 /// Branch names nest, so a branch is wherever a `_versions` folder is.

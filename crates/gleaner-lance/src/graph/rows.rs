@@ -33,6 +33,7 @@ use crate::{
     manifest::Manifest,
     names::{DATA, branch_folder},
     proto::DeletionFile,
+    reader::WholeManifest,
 };
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -64,9 +65,11 @@ impl RowReader {
         branch: &str,
         file: &Object,
     ) -> Result<LiveRows> {
-        let manifest = catalog.reader.manifest(file).await?.ok_or_else(|| missing(&file.key))?;
+        let WholeManifest { manifest, groups } =
+            catalog.reader.manifest(file).await?.ok_or_else(|| missing(&file.key))?;
+        let fragments = groups.iter().map(|group| manifest.fragments(group));
         let mut live = Vec::new();
-        for fragment in manifest.fragments()? {
+        for fragment in fragments.collect::<Result<Vec<_>>>()?.into_iter().flatten() {
             let ([data], []) = (&fragment.files[..], &fragment.overlays[..]) else {
                 let cause = "spreads the catalog's rows over several files, as no OmniGraph that \
                              gleaner knows does";

@@ -9,8 +9,8 @@ use std::{
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use gleaner_format::{
-    Check, Doubt, Error, History, Needs, Node, ObjectList, Objects, Orphan, ReadMode, References,
-    Result, TableState, VersionId,
+    Check, Clones, Doubt, Error, History, Needs, Node, ObjectList, Objects, Orphan, ReadMode,
+    References, Result, TableState, VersionId,
 };
 use gleaner_store::Key;
 use tokio::sync::OnceCell;
@@ -20,7 +20,7 @@ use super::{
     tables::{PinnedTables, TABLES_AT_ONCE, join_branch, split_branch},
 };
 use crate::{
-    clones::Clones,
+    clones::CloneManifests,
     context::Context,
     dataset::{Dataset, Role},
     lodgers,
@@ -39,7 +39,7 @@ pub(super) struct GraphState {
     catalog: Dataset,
     no_unfinished_write: OnceCell<()>,
     tables: OnceCell<PinnedTables>,
-    clones: OnceCell<Clones>,
+    clones: OnceCell<CloneManifests>,
 }
 
 impl GraphState {
@@ -82,16 +82,15 @@ impl GraphState {
         Ok(tables.into_iter().flatten().collect())
     }
 
-    async fn clones(&self) -> Result<&Clones> {
+    async fn clone_manifests(&self) -> Result<&CloneManifests> {
         self.clones.get_or_try_init(|| self.context.clones.find(&self.folder, self.mode())).await
     }
 
-    /// The tables and their clones, once the graph has been found to have no unfinished write.
-    async fn checked_tables(&self) -> Result<(&PinnedTables, &Clones)> {
+    /// The tables, once the graph has been found to have no unfinished write.
+    async fn checked_tables(&self) -> Result<&PinnedTables> {
         let check = || async { self.mode().or_skip(self.ensure_no_unfinished_write().await) };
         let check = self.no_unfinished_write.get_or_try_init(check);
-        let (_, tables, clones) = futures::try_join!(check, self.tables(), self.clones())?;
-        Ok((tables, clones))
+        Ok(futures::try_join!(check, self.tables())?.1)
     }
 
     /// OmniGraph may roll an unfinished write or schema change back, to versions that nothing pins.
@@ -136,10 +135,15 @@ impl GraphState {
 #[async_trait]
 impl TableState for GraphState {
     async fn history(&self) -> Result<History> {
-        let (tables, clones) = self.checked_tables().await?;
-        let versions = tables.versions(&self.folder, self.mode()).await?;
+        let versions = self.checked_tables().await?.versions(&self.folder, self.mode()).await?;
         let branches = versions::branches(&self.catalog);
-        Ok(History { branches, versions, roots: clones.roots(), ..History::default() })
+        Ok(History { branches, versions, ..History::default() })
+    }
+
+    /// The tables' refs are read first. A user may clone a tagged version and then delete the tag.
+    async fn clones(&self) -> Result<Clones> {
+        self.tables().await?;
+        self.clone_manifests().await?.describe(&self.folder).await
     }
 
     async fn needs(&self, hidden: &[VersionId]) -> Result<Needs> {
@@ -157,7 +161,13 @@ impl TableState for GraphState {
                 return Ok(references);
             }
             let lenders: Vec<_> = datasets.values().map(Arc::as_ref).collect();
-            return self.clones().await?.references(root, &lenders).await;
+            return self.clone_manifests().await?.references(root, &lenders).await;
+        }
+        if let Node::Manifest(group) = node
+            && let Some(dataset) =
+                table_of(&group.key, &self.folder).and_then(|it| datasets.get(it))
+        {
+            return references::of_group(dataset, group);
         }
         if let Some((table, branch)) = node.branch().map(split_branch)
             && let Some((dataset, file)) = datasets.get(table).zip(node.files().first())
@@ -168,28 +178,27 @@ impl TableState for GraphState {
     }
 
     async fn list(&self, _with_trash: &[Key]) -> Result<Objects> {
-        let (tables, clones) = self.checked_tables().await?;
-        let clone_has_managed_blobs = clones.have_managed_blobs().await?;
+        let tables = self.checked_tables().await?;
         let datasets = tables.datasets.clone();
         let tables: Vec<_> = tables.datasets.iter().collect();
         let list = |at: usize| {
             let (name, dataset) = (tables[at].0.clone(), tables[at].1);
-            async move { Result::Ok((name, objects::list(dataset, clone_has_managed_blobs).await?)) }
+            async move { Ok::<_, Error>((name, objects::list(dataset).await?)) }
         };
         let (mut rules, mut roots, mut pending_commits) = (HashMap::new(), Vec::new(), Vec::new());
-        let listings = stream::iter(0..tables.len()).map(list).buffered(TABLES_AT_ONCE);
-        let files = listings.map_ok(|(name, listed)| {
+        let mut listings = stream::iter(0..tables.len()).map(list).buffered(TABLES_AT_ONCE);
+        let mut files = ObjectList::default();
+        while let Some((name, listed)) = listings.try_next().await? {
             for mut commit in listed.pending_commits {
                 commit.numbers.iter_mut().for_each(|(on, _)| *on = join_branch(&name, on));
                 pending_commits.push(commit);
             }
             roots.extend(listed.roots);
             rules.insert(name, listed.rule);
-            listed.files
-        });
-        let files: Result<_> = ObjectList::gather(files).await;
+            files.extend((0..listed.files.len()).map(|at| listed.files.get(at)));
+        }
         let graph = self.folder.clone();
-        let mut objects = Objects::new(files?, move |key| {
+        let mut objects = Objects::new(files, move |key| {
             let rule = table_of(key, &graph).and_then(|table| rules.get(table));
             rule.map_or(Orphan::Stays(Doubt::UnknownKind), |rule| rule.classify(key))
         });
@@ -198,7 +207,6 @@ impl TableState for GraphState {
             objects::prune_below(datasets.get(table_of(folder, &graph)?)?, folder)
         });
         (objects.roots, objects.pending_commits) = (roots, pending_commits);
-        clones.add_doubt(&mut objects);
         Ok(objects)
     }
 
