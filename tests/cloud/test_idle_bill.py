@@ -22,7 +22,7 @@ from tests.cloud.idle_tables import (
 )
 from tests.harness.daemon import Daemon
 from tests.harness.gleaner import HEADS_ONLY
-from tests.harness.proxy import Proxy, Request
+from tests.harness.proxy import Proxy, Request, s3_error
 from tests.harness.store import Store
 from tests.harness.tables import backdate, filled
 from tests.harness.waiting import eventually
@@ -161,3 +161,16 @@ def test_a_table_that_no_tick_has_seen_keeps_its_files_in_anothers_folder(
 
     assert unpublished in store.keys
     assert "shared-location" in report.waiting
+
+
+def test_a_look_that_fails_once_leads_to_no_write(gleaner, stores, s3_proxy):
+    store = stores.empty()
+    filled(store, dict(idle_tables("lance", store.url).all_files(1)))
+    watched = quiet(gleaner, store, s3_proxy, 1)
+
+    s3_proxy.requests.clear()
+    refusal = s3_error(403, "AccessDenied")
+    s3_proxy.intercept(lambda it: "/_versions/" in it.query.get("prefix", ""), refusal, times=1)
+    watched.daemon.wait_for_metric("gleaner_passes_total", 2, outcome="clean")
+
+    assert "PUT" not in map(kind_of, s3_proxy.requests)

@@ -44,6 +44,13 @@ impl Rules {
         layers.map(|layer| self.given.or(layer).or(self.base).resolve(defaults)).collect()
     }
 
+    /// The names of the tables that are included. Empty if those are all, or are given by a glob.
+    pub fn named(&self) -> Vec<String> {
+        let is_exact = |pattern: &Pattern| !pattern.text.contains(['*', '?', '[', '{', '\\']);
+        let names = self.include.iter().map(|it| is_exact(it).then(|| it.text.clone()));
+        names.collect::<Option<_>>().unwrap_or_default()
+    }
+
     pub(crate) fn selects(&self, ledger: Ledger<'_>) -> bool {
         // `@FORMAT` stands for the tables that could not be listed, and any of them may be meant.
         let is_stand_in = ledger.name.strip_prefix('@') == Some(ledger.format);

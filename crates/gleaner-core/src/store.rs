@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU32, sync::Arc};
 
-use gleaner_format::{Error, Format, Result};
+use gleaner_format::{Error, Focus, Format, Result};
 use gleaner_store::{Backend, Pace, Timestamp};
 use tokio::sync::Semaphore;
 
@@ -65,6 +65,16 @@ impl Store {
     /// Keeps what the tables of `formats` use of this store's. They need not be among those collected.
     pub fn look_for_borrowers(&mut self, formats: Vec<Arc<dyn Format>>) {
         self.borrowers = BorrowIndex::new(formats);
+    }
+
+    /// The formats must have been given the same.
+    pub fn focus_on(&mut self, focus: Arc<Focus>) {
+        self.discoverer.focus = focus;
+    }
+
+    /// See [`Focus::is_narrow`].
+    pub fn is_narrow(&self) -> bool {
+        self.discoverer.focus.is_narrow()
     }
 
     pub fn limit_deletes(&mut self, objects_per_second: Option<NonZeroU32>) {

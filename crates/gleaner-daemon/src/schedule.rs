@@ -39,6 +39,8 @@ pub(crate) struct Schedule {
     head_moved: bool,
     /// A pass is needed for another reason than a moved head.
     needs_pass: bool,
+    /// The heads could not be read. That is often over by the next try, so a sweep is enough.
+    look_failed: bool,
     is_scheduled: bool,
     pub(crate) trash: TrashSchedule,
     /// When the next waiting object may be removed, or the next trash purged.
@@ -73,7 +75,7 @@ pub(crate) struct Tick {
 pub(crate) struct Due {
     /// How long the pass waits for builds.
     pub(crate) patience: Duration,
-    /// Only time has made it due.
+    /// The table is not known to have changed.
     pub(crate) is_sweep: bool,
 }
 
@@ -100,6 +102,7 @@ impl Schedule {
             lease_counts: (0, 0),
             head_moved: false,
             needs_pass: true,
+            look_failed: false,
             is_scheduled: false,
             trash: TrashSchedule::default(),
             next_due: None,
@@ -173,7 +176,7 @@ impl Schedule {
     /// `heads` is `None` if they could not be read. A pass is then due, and reports why.
     pub(crate) fn record_heads(&mut self, token: Option<u64>, heads: Option<Vec<BranchView>>) {
         let Some(heads) = heads else {
-            (self.needs_pass, self.gathers_until) = (true, None);
+            (self.look_failed, self.gathers_until) = (true, None);
             return self.turn.wake();
         };
         // The order of the branches may depend on which were asked for.
@@ -196,7 +199,7 @@ impl Schedule {
 
     /// Whether an hourly pass has been left out, and would have found the table as the last one did.
     pub(crate) fn is_spared_a_pass(&self) -> bool {
-        let is_unchanged = self.is_settled && !self.needs_pass && !self.head_moved;
+        let is_unchanged = self.is_settled && !self.wants_pass() && !self.head_moved;
         is_unchanged && self.passed_at.elapsed() >= HOUR && !self.is_sweep_due()
     }
 
@@ -227,7 +230,7 @@ impl Schedule {
         // While expiries are gathered, the check of the trash sees to that.
         let is_due = match self.head_moved {
             true => self.gathering_end().is_none(),
-            false => (self.needs_pass || sweep_is_due) && !still_held && !backing_off,
+            false => (self.wants_pass() || sweep_is_due) && !still_held && !backing_off,
         };
         if !is_due || !self.is_listed || self.is_scheduled {
             return None;
@@ -239,6 +242,10 @@ impl Schedule {
         let patience =
             if waits { self.interval.clamp(MIN_PATIENCE, PATIENCE) } else { Duration::ZERO };
         Some(Due { patience, is_sweep: !self.head_moved && !self.needs_pass })
+    }
+
+    fn wants_pass(&self) -> bool {
+        self.needs_pass || self.look_failed
     }
 
     fn next_sweep(&self) -> Instant {
@@ -265,7 +272,7 @@ impl Schedule {
             now
         } else if self.head_moved {
             self.gathering_end().map_or(now, on_the_clock)
-        } else if self.needs_pass {
+        } else if self.wants_pass() {
             self.retry_at.map_or(now, on_the_clock)
         } else {
             let sweep = on_the_clock(self.next_sweep());
@@ -305,7 +312,7 @@ impl Schedule {
 
     /// Clears the reasons for this pass, so that any change from now on makes another one due.
     pub(crate) fn begin_pass(&mut self) {
-        self.head_moved = false;
+        (self.head_moved, self.look_failed) = (false, false);
         self.trash.begin_pass();
         (self.needs_pass, self.next_due) = (false, None);
         (self.passed_at, self.trash_checked_at) = (Instant::now(), Instant::now());

@@ -4,8 +4,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
 use gleaner_format::{
-    Claim, Format, FormatInfo, ListedTable, ProcessHealth, Result, SharedHomes, Table, TableFolder,
-    Tables,
+    Claim, Focus, Format, FormatInfo, ListedTable, ProcessHealth, Result, SharedHomes, Table,
+    TableFolder, Tables,
 };
 use gleaner_store::{Backend, Key, Listing};
 use parking_lot::Mutex;
@@ -38,6 +38,7 @@ pub struct Settings {
     /// The processes whose roots stay for as long as they serve them.
     pub served_by: Vec<Endpoint>,
     pub network: Arc<dyn Network>,
+    pub focus: Arc<Focus>,
 }
 
 /// Where the nameservice is.
@@ -51,18 +52,19 @@ pub enum Heads {
 
 impl Default for Settings {
     fn default() -> Self {
-        let (keys, served_by) = Default::default();
-        Self { keys, heads: Heads::InStore, served_by, network: Arc::new(Offline) }
+        let (keys, served_by, focus) = Default::default();
+        Self { keys, heads: Heads::InStore, served_by, network: Arc::new(Offline), focus }
     }
 }
 
 impl Fluree {
     /// Sends no request.
     pub fn new(backend: Arc<dyn Backend>, settings: Settings) -> Self {
-        let (Settings { keys, heads, served_by, network }, health) = (settings, Arc::default());
+        let (Settings { keys, heads, served_by, network, focus }, health) =
+            (settings, Arc::default());
         let client = |role, at| Client::new(network.clone(), Arc::clone(&health), role, at);
         let nameservice: Box<dyn Nameservice> = match heads {
-            Heads::InStore => Box::new(InStore::new(&backend)),
+            Heads::InStore => Box::new(InStore::new(&backend, &focus)),
             #[cfg(feature = "dynamodb")]
             Heads::DynamoDb(table) => Box::new(crate::nameservice::dynamo::Dynamo::new(table)),
             Heads::Raft(nodes) => Box::new(Raft::new(backend.clone(), client("node", nodes))),

@@ -21,6 +21,7 @@ mod checksum;
 mod commit;
 pub mod duration;
 mod error;
+mod focus;
 mod folder_map;
 mod format;
 mod history;
@@ -45,6 +46,7 @@ pub use cache::{FileCache, MAX_METADATA_BYTES, MetadataCache, file_id};
 pub use checksum::{checksum_repair, checksum_update};
 pub use commit::{Commit, CommitTerms, Committer, Expiry, LastUse, Recommit, Upkeep};
 pub use error::{Error, Kind, Result};
+pub use focus::Focus;
 pub use folder_map::FolderMap;
 pub use format::{Claim, Format, FormatInfo, ListedTable, SharedHomes, TableFolder, Tables};
 pub use history::{

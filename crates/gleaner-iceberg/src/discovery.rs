@@ -8,8 +8,8 @@ use std::{
 
 use async_trait::async_trait;
 use gleaner_format::{
-    Borrower, Claim, Error, Format, FormatInfo, Found, Gap, Lenders, ListedTable, Result, Table,
-    TableFolder, Tables, path_hash,
+    Borrower, Claim, Error, Focus, Format, FormatInfo, Found, Gap, Lenders, ListedTable, Result,
+    Table, TableFolder, Tables, path_hash,
 };
 use gleaner_store::{Key, Listing, Object, Site};
 use parking_lot::Mutex;
@@ -73,6 +73,7 @@ impl Iceberg {
         site: Site,
         catalog: Option<CatalogOptions>,
         cleans_metadata: bool,
+        focus: Arc<Focus>,
     ) -> Result<Self> {
         let files = Arc::new(Files::new(site));
         let namespaces: Arc<[_]> = catalog.iter().flat_map(|c| &c.namespaces).cloned().collect();
@@ -87,6 +88,7 @@ impl Iceberg {
         };
         let warehouse = Arc::new(Warehouse {
             neighbours: NeighbourCache::new(files.clone(), catalog.clone(), namespaces.clone()),
+            focus,
             headers: HeaderCache::default(),
             use_log: UseLog::default(),
             files,
@@ -102,7 +104,8 @@ impl Iceberg {
     async fn list_catalog(&self) -> Result<Vec<Entry>> {
         let listing = self.warehouse.catalog.list().await;
         self.known.lock().failure = listing.as_ref().err().cloned();
-        let listing = listing?.narrowed_to(&self.warehouse.namespaces)?;
+        let mut listing = listing?.narrowed_to(&self.warehouse.namespaces)?;
+        self.warehouse.focus.narrow(&mut listing.entries, |entry| &entry.id.name);
         let entries = self.known.lock().entries_of(listing);
         self.update_tables(&entries).await;
         Ok(entries)
@@ -157,6 +160,10 @@ impl Iceberg {
 
     /// A search that fails must not keep the live tables from their passes.
     async fn search_if_due(&self, entries: &[Entry]) {
+        // The tables that were left out would look dropped.
+        if self.warehouse.focus.is_narrow() {
+            return;
+        }
         let Some(tables) = self.known.lock().begin_search() else { return };
         let found = match search(&self.warehouse, &tables, entries).await {
             Ok(found) => found,

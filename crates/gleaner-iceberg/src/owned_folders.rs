@@ -21,6 +21,7 @@ use crate::{
     names::{hadoop_version, name_of},
     neighbours::Neighbours,
     unknown_commits::{Evidence, Tip, tips},
+    warehouse::Warehouse,
 };
 
 pub(crate) struct OwnedFolders {
@@ -54,7 +55,9 @@ impl OwnedFolders {
         )?;
         markers.list_more(backend, &earlier.folders, &mut objects).await?;
 
-        let index = table.handle.warehouse.neighbours.for_table(name).await?;
+        let Warehouse { focus, neighbours, .. } = &*table.handle.warehouse;
+        let index =
+            if focus.is_narrow() { Arc::default() } else { neighbours.for_table(name).await? };
         let (here, there) = read_unlisted(table, &markers.metadata_files, &earlier).await?;
         let sharer = overlapping_table(table, &index)?;
         let sharer = sharer.or_else(|| foreign_metadata(table, &here, &index));

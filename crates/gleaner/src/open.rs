@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use gleaner_core::{Discovery, ExternalRecords, Storage, Store};
-use gleaner_format::{Error, READS_AT_ONCE};
+use gleaner_format::{Error, Focus, READS_AT_ONCE};
 use gleaner_store::{
     Connector, ErrorKind, Key, Location, Meter, Site, StoreError,
     memory::{Memory, Versioning},
@@ -43,6 +43,15 @@ pub(crate) async fn open(
     connector: &Connector,
     purpose: Purpose,
 ) -> Result<OpenStore> {
+    open_with_focus(config, connector, purpose, Arc::default()).await
+}
+
+pub(crate) async fn open_with_focus(
+    config: StoreConfig,
+    connector: &Connector,
+    purpose: Purpose,
+    focus: Arc<Focus>,
+) -> Result<OpenStore> {
     let StoreConfig { location, place, rules, delete_rate } = config;
     rules.policies(gleaner_fluree::DEFAULTS)?;
     let catalog = formats::iceberg::catalog(&place)?;
@@ -58,7 +67,7 @@ pub(crate) async fn open(
         location: location.clone(),
         connector: connector.clone(),
     };
-    let Formats { collected, all } = formats::open(&site, &place, catalog).await?;
+    let Formats { collected, all } = formats::open(&site, &place, catalog, &focus).await?;
     let mut storage = Storage::new(opened.name, opened.backend, opened.records);
     if let Some(url) = &place.state {
         storage.state = Some(state(url, connector, purpose).await?);
@@ -69,6 +78,7 @@ pub(crate) async fn open(
     }
     let mut store = Store::new(storage, collected, enclosing);
     store.look_for_borrowers(all);
+    store.focus_on(focus);
     store.rules = rules;
     store.limit_deletes(delete_rate);
     Ok(OpenStore {

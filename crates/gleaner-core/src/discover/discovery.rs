@@ -10,7 +10,7 @@ use std::{
 
 use futures::future::join_all;
 use gleaner_format::{
-    Error, Format, FormatInfo, Home, ListedTable, Result, SharedHomes, TableInfo, Tables,
+    Error, Focus, Format, FormatInfo, Home, ListedTable, Result, SharedHomes, TableInfo, Tables,
 };
 use gleaner_store::{ErrorKind, Key};
 use parking_lot::Mutex;
@@ -60,6 +60,7 @@ pub(crate) struct Discoverer {
     last_walk: Mutex<Arc<Walk>>,
     last: Mutex<Arc<Discovery>>,
     dropped: DroppedTables,
+    pub(crate) focus: Arc<Focus>,
 }
 
 impl Discovered {
@@ -87,8 +88,8 @@ impl Discovery {
 
 impl Discoverer {
     pub(crate) fn new(storage: Arc<Storage>, formats: Vec<Arc<dyn Format>>) -> Self {
-        let (turn, is_partial, last_walk, last, dropped) = Default::default();
-        Self { storage, formats, turn, is_partial, last_walk, last, dropped }
+        let (turn, is_partial, last_walk, last, dropped, focus) = Default::default();
+        Self { storage, formats, turn, is_partial, last_walk, last, dropped, focus }
     }
 
     pub(crate) async fn discover(&self, reach: Reach) -> Result<Arc<Discovery>> {
@@ -111,12 +112,14 @@ impl Discoverer {
     /// nothing to work on.
     async fn walk_and_ask(&self, reach: Reach) -> Result<Arc<Discovery>> {
         let (earlier_walk, earlier) = (self.last_walk.lock().clone(), self.last());
-        let walk = Walk::run(&*self.storage.backend, &self.formats, &earlier_walk, reach).await;
+        let (backend, focus) = (&*self.storage.backend, &*self.focus);
+        let walk = Walk::run(backend, &self.formats, &earlier_walk, (reach, focus)).await;
         let walk = Arc::new(walk);
         self.is_partial.fetch_or(walk.is_partial, Ordering::Relaxed);
         *self.last_walk.lock() = walk.clone();
         let asked = walk.claimed.keys().map(|at| self.tables_of(*at, &walk));
         let answers = join_all(asked.collect::<Vec<_>>()).await;
+        focus.end();
 
         let (mut found, mut stand_ins) = (Discovery::default(), Vec::new());
         let (mut has_catalog, mut has_tables) = (false, false);

@@ -8,7 +8,8 @@ use std::{
 
 use futures::{StreamExt, stream};
 use gleaner_format::{
-    Claim, Error, Format, MAX_DEPTH, READS_AT_ONCE, TableFolder, is_hidden, is_lost_and_found,
+    Claim, Error, Focus, Format, MAX_DEPTH, READS_AT_ONCE, TableFolder, is_hidden,
+    is_lost_and_found,
 };
 use gleaner_store::{Backend, ErrorKind, Key, Listing};
 use tokio::time::Instant;
@@ -88,10 +89,11 @@ impl Walk {
         backend: &dyn Backend,
         formats: &[Arc<dyn Format>],
         earlier: &Self,
-        reach: Reach,
+        (reach, focus): (Reach, &Focus),
     ) -> Self {
         let (mut walk, mut left_out, mut owned) = (Self::default(), HashSet::new(), HashSet::new());
-        let mut note = |walk: &mut Self, folder, visit: Visit| {
+        let mut note = |walk: &mut Self, folder, mut visit: Visit| {
+            focus.narrow(&mut visit.subfolders, Key::name);
             owned.extend(visit.owned_folders(formats).cloned());
             walk.note(folder, visit, &mut left_out)
         };

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use gleaner_format::{Clones, Doubt, Lent, Orphan, OrphanRule, Result, TableState};
+use gleaner_format::{Clones, Doubt, Error, Lent, Orphan, OrphanRule, Result, TableState};
 use gleaner_store::Key;
 
 use super::{
@@ -39,12 +39,20 @@ pub(super) async fn look(
     if !is_at_stake {
         return Ok(Default::default());
     }
+    ensure_sight_of_neighbours(collector)?;
     let (mut borrowed, clones) =
         futures::join!(collector.borrowed(Purpose::Removal), table.clones());
     let mut clones = clones?;
     borrowed.endings.extend(clones.ending);
     borrowed.notes.extend(clones.notes.drain(..));
     Ok((Some(Arc::new(borrowed)), clones))
+}
+
+pub(super) fn ensure_sight_of_neighbours(collector: &Collector) -> Result<()> {
+    match collector.store.is_narrow() {
+        true => Err(Error::busy("the store's other tables have not been read")),
+        false => Ok(()),
+    }
 }
 
 /// The format's rule, but for the orphans that may be another table's.

@@ -51,6 +51,10 @@ pub(crate) async fn plan(
     purging: Purging,
     options: &PassOptions,
 ) -> Result<Plan> {
+    // An earlier home may be another table's present one, and a trash is always at stake.
+    if !collector.info().earlier_homes.is_empty() || !stored.bins.is_empty() {
+        lending::ensure_sight_of_neighbours(collector)?;
+    }
     let observer = &options.observer;
     observer.begin(Phase::Listing, 0);
     let Scan { now, state, history, objects, gate, in_place, removal } =
@@ -115,6 +119,9 @@ pub(crate) async fn plan(
     marked.notes.extend(Standstill::of(&policy, &gate, now).as_ref().map(ToString::to_string));
     gc_state.oldest_kept = vanished::oldest_kept(&nodes.versions);
     let upkeep = upkeep::due(&reading, &nodes, &mut marked, &policy, now, &mut gc_state).await?;
+    if !upkeep.is_empty() {
+        lending::ensure_sight_of_neighbours(collector)?;
+    }
 
     // Lending: what other tables use is marked too.
     let extent = Extent { more_folders, lodgers: lodgers.clone() };

@@ -10,7 +10,7 @@ use std::{
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use gleaner_format::{Error, FileCache, READS_AT_ONCE, Result};
+use gleaner_format::{Error, FileCache, Focus, READS_AT_ONCE, Result};
 use gleaner_store::{Backend, Blob, Key, Object, Stamp};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -54,15 +54,16 @@ struct Files {
     tombstones: Mutex<HashMap<u64, bool>>,
     /// By the stamp that a listing gave: a record, and the stamp that its read gave.
     contents: FileCache<(Bytes, Stamp)>,
+    focus: Arc<Focus>,
 }
 
 impl InStore {
-    pub(crate) fn new(backend: &Arc<dyn Backend>) -> Self {
+    pub(crate) fn new(backend: &Arc<dyn Backend>, focus: &Arc<Focus>) -> Self {
         let files = |name| {
             let (owners, tombstones) = Default::default();
             let (backend, folder) = (backend.clone(), Key::root().join(name));
             let contents = FileCache::new(CONTENTS_CACHE_BYTES);
-            Arc::new(Files { backend, folder, owners, tombstones, contents })
+            Arc::new(Files { backend, folder, owners, tombstones, contents, focus: focus.clone() })
         };
         Self { version_4: files(NAMESERVICE_4), version_5: files(NAMESERVICE_5) }
     }
@@ -214,7 +215,9 @@ impl Records for Files {
         stamps.retain(|path, _| !path.starts_with('@'));
         self.owners.lock().retain(|path, _| stamps.contains_key(path.as_str()));
 
-        let paths: Vec<_> = stamps.iter().map(|(path, stamps)| (*path, stamps.finish())).collect();
+        let mut paths: Vec<_> =
+            stamps.iter().map(|(path, stamps)| (*path, stamps.finish())).collect();
+        self.focus.narrow_by(&mut paths, |(path, _), ledger| path.starts_with(ledger));
         let owners = stream::iter(0..paths.len()).map(|at| self.owner(paths[at].0));
         let owners: Vec<_> = owners.buffered(READS_AT_ONCE).collect().await;
         let unbound = self.unbound(&paths).await;

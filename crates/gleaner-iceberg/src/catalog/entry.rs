@@ -5,7 +5,7 @@ use std::collections::HashMap;
 #[derive(Clone, Debug)]
 pub(crate) struct TableId {
     pub(super) namespace: Vec<String>,
-    pub(super) name: String,
+    pub(crate) name: String,
 }
 
 #[derive(Clone, Debug)]

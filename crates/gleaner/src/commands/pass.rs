@@ -60,11 +60,11 @@ pub(super) async fn verify(args: &Verify) -> Result<Exit> {
 async fn read_only(kind: PassKind, args: &Plan) -> Result<Exit> {
     let (config, flags) = (args.target.config().await?, &args.target.options.selection);
     // Each store has a connector of its own, so that its meter counts only its requests.
-    let stores = ChosenStore::all(config, flags, Connector::default, Purpose::Read).await?;
+    let mut stores = ChosenStore::all(config, flags, Connector::default, Purpose::Read).await?;
     let lists_folders_elsewhere = kind == PassKind::Plan;
     let options =
         PassOptions { keys: args.keys, lists_folders_elsewhere, ..PassOptions::default() };
-    let mut reports = run_in_each(&stores, kind, &options).await;
+    let mut reports = run_in_each(&mut stores, kind, &options).await;
     for (store, report) in stores.iter().zip(&mut reports) {
         if let (PassKind::Plan, Ok((opened, _))) = (kind, &store.found) {
             report.survey = Some(survey(opened, &report.ledgers).await);
@@ -114,14 +114,14 @@ async fn collect_all(
     confirm::check_settings(*dry_run, &config, "collect", "plan")?;
     let max_duration = run.max_duration.or(config.daemon.run.max_duration);
     let flags = &args.target.options.selection;
-    let stores = ChosenStore::all(config, flags, || connector.clone(), Purpose::Write).await?;
+    let mut stores = ChosenStore::all(config, flags, || connector.clone(), Purpose::Write).await?;
     if !yes && io::stdin().is_terminal() {
-        show_plan_and_ask(&stores).await?;
+        show_plan_and_ask(&mut stores).await?;
         began = Instant::now();
     }
     let stop_at = max_duration.and_then(|limit| began.checked_add(limit));
     let options = PassOptions { keys: args.keys, stop_at, ..PassOptions::default() };
-    let reports = run_until_signal(&stores, PassKind::Collect, options).await?;
+    let reports = run_until_signal(&mut stores, PassKind::Collect, options).await?;
     Ok((stores, reports))
 }
 
@@ -145,7 +145,7 @@ async fn write_metrics(
 
 /// Runs passes that change the stores, and stops them cleanly at a signal.
 pub(super) async fn run_until_signal(
-    stores: &[ChosenStore],
+    stores: &mut [ChosenStore],
     kind: PassKind,
     options: PassOptions,
 ) -> Result<Vec<StoreReport>> {
@@ -156,24 +156,32 @@ pub(super) async fn run_until_signal(
 
 /// One report for each of `stores`, which take their turns.
 async fn run_in_each(
-    stores: &[ChosenStore],
+    stores: &mut [ChosenStore],
     kind: PassKind,
     options: &PassOptions,
 ) -> Vec<StoreReport> {
     let mut all = Vec::new();
-    for ChosenStore { name, found } in stores {
-        let reports = match (found, kind) {
-            (Ok((opened, names)), PassKind::Collect | PassKind::EmptyTrash) => {
-                change_all(&opened.store, names.clone(), kind, options).await
-            }
-            (Ok((opened, names)), _) => run_all(&opened.store, names, kind, options).await,
-            (Err(_), _) => Vec::new(),
-        };
-        let mut report = StoreReport::new(name, reports);
-        report.error = found.as_ref().err().map(|failure| failure.message.clone());
+    for store in stores {
+        let mut reports = run_in(store, kind, options).await;
+        let is_idle = reports.iter().all(|report| report.outcome == Outcome::Clean);
+        if !is_idle && !options.cancel.is_cancelled() && store.widen().await {
+            reports = run_in(store, kind, options).await;
+        }
+        let mut report = StoreReport::new(&store.name, reports);
+        report.error = store.found.as_ref().err().map(|failure| failure.message.clone());
         all.push(report);
     }
     all
+}
+
+async fn run_in(store: &ChosenStore, kind: PassKind, options: &PassOptions) -> Vec<Report> {
+    match (&store.found, kind) {
+        (Ok((opened, names)), PassKind::Collect | PassKind::EmptyTrash) => {
+            change_all(&opened.store, names.clone(), kind, options).await
+        }
+        (Ok((opened, names)), _) => run_all(&opened.store, names, kind, options).await,
+        (Err(_), _) => Vec::new(),
+    }
 }
 
 async fn change_all(
@@ -256,7 +264,7 @@ pub(super) async fn run_all(
 }
 
 /// Shows the plan and the settings in force, and asks.
-async fn show_plan_and_ask(stores: &[ChosenStore]) -> Result<()> {
+async fn show_plan_and_ask(stores: &mut [ChosenStore]) -> Result<()> {
     let planned = run_in_each(stores, PassKind::Plan, &PassOptions::default()).await;
     let tables = document::each(&planned, |store| document::tables(store, false));
     output::print_stderr(format_args!("{tables}\n"));

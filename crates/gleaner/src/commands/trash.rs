@@ -72,8 +72,8 @@ async fn empty(args: &Trash) -> Result<Exit> {
     }
     let stop_at = max_duration.and_then(|limit| began.checked_add(limit));
     let options = PassOptions { stop_at, ..PassOptions::default() };
-    let (stores, kind) = ([ChosenStore::new(opened, names)], PassKind::EmptyTrash);
-    let reports = pass::run_until_signal(&stores, kind, options).await?;
+    let (mut stores, kind) = ([ChosenStore::new(opened, names)], PassKind::EmptyTrash);
+    let reports = pass::run_until_signal(&mut stores, kind, options).await?;
     Ok(pass::finish(&stores, &reports, kind, Style { json: args.output.json, quiet: false }))
 }
 

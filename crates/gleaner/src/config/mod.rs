@@ -27,6 +27,7 @@ pub(crate) struct Config {
     pub(crate) stores: Vec<StoreConfig>,
 }
 
+#[derive(Clone)]
 pub(crate) struct StoreConfig {
     pub(crate) location: Location,
     pub(crate) place: PlaceOptions,

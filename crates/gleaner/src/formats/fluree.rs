@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use gleaner_fluree::{Endpoint, Fluree, Heads, Http, Keys, Settings};
-use gleaner_format::Format;
+use gleaner_format::{Focus, Format};
 use gleaner_store::Site;
 
 use crate::{
@@ -10,7 +10,11 @@ use crate::{
     exit::{Failure, Result},
 };
 
-pub(super) async fn open(site: &Site, place: &PlaceOptions) -> Result<Arc<dyn Format>> {
+pub(super) async fn open(
+    site: &Site,
+    place: &PlaceOptions,
+    focus: Arc<Focus>,
+) -> Result<Arc<dyn Format>> {
     let keys = place.key_file.as_deref().map(|file| {
         let keys = config::text::read(file).and_then(|text| Keys::parse(&text));
         keys.map_err(|cause| Failure::usage(format!("--key-file: {cause}")))
@@ -26,7 +30,7 @@ pub(super) async fn open(site: &Site, place: &PlaceOptions) -> Result<Arc<dyn Fo
     let served_by = endpoints("--served-by", "", &place.served_by)?;
     let file = place.fluree_token_file.clone();
     let http = Http::new(move || file.as_deref().map(config::text::read).transpose())?;
-    let settings = Settings { keys, heads, served_by, network: Arc::new(http) };
+    let settings = Settings { keys, heads, served_by, network: Arc::new(http), focus };
     Ok(Arc::new(Fluree::new(site.backend.clone(), settings)))
 }
 

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use gleaner_format::Format;
+use gleaner_format::{Focus, Format};
 use gleaner_iceberg::{CatalogOptions, Iceberg, Place};
 use gleaner_store::{Connector, Site};
 
@@ -16,9 +16,10 @@ pub(super) async fn open(
     site: &Site,
     place: &PlaceOptions,
     catalog: Option<CatalogOptions>,
+    focus: Arc<Focus>,
 ) -> Result<Arc<dyn Format>> {
     let cleans_metadata = place.clean_metadata == Some(true);
-    Ok(Arc::new(Iceberg::new(site.clone(), catalog, cleans_metadata).await?))
+    Ok(Arc::new(Iceberg::new(site.clone(), catalog, cleans_metadata, focus).await?))
 }
 
 /// The catalog's settings. They are read before the store is opened, since some are about that.

@@ -6,7 +6,7 @@ pub(crate) mod iceberg;
 use std::sync::Arc;
 
 use gleaner_delta::Delta;
-use gleaner_format::Format;
+use gleaner_format::{Focus, Format};
 use gleaner_iceberg::CatalogOptions;
 use gleaner_lance::Lance;
 use gleaner_paimon::Paimon;
@@ -32,6 +32,7 @@ pub(crate) async fn open(
     site: &Site,
     place: &PlaceOptions,
     mut catalog: Option<CatalogOptions>,
+    focus: &Arc<Focus>,
 ) -> Result<Formats> {
     if let Some(name) = &place.format {
         refuse_other_formats_settings(name, place)?;
@@ -41,7 +42,7 @@ pub(crate) async fn open(
     let is_idle = |name: &str| name == "fluree" && chosen.is_some_and(|chosen| chosen != name);
     let mut all = Vec::new();
     for name in FORMAT_NAMES.into_iter().filter(|name| *name != GRAPHS && !is_idle(name)) {
-        all.push(open_one(name, site, place, &mut catalog).await?);
+        all.push(open_one(name, site, place, &mut catalog, focus.clone()).await?);
     }
     let mut collected = all.clone();
     collected.retain(|format| chosen.is_none_or(|name| format.info().name == name));
@@ -60,16 +61,17 @@ async fn open_one(
     site: &Site,
     place: &PlaceOptions,
     catalog: &mut Option<CatalogOptions>,
+    focus: Arc<Focus>,
 ) -> Result<Arc<dyn Format>> {
     match name {
-        "fluree" => fluree::open(site, place).await,
+        "fluree" => fluree::open(site, place, focus).await,
         "lance" => {
             let clones = place.clone.iter().map(|url| config::location("--clone", url));
             Ok(Arc::new(Lance::new(site.clone(), clones.collect::<Result<_>>()?)))
         }
         "paimon" => Ok(Arc::new(Paimon::new(site.clone()))),
         "delta" => Ok(Arc::new(Delta::new(site.clone()))),
-        "iceberg" => iceberg::open(site, place, catalog.take()).await,
+        "iceberg" => iceberg::open(site, place, catalog.take(), focus).await,
         _ => Err(unknown_format()),
     }
 }

@@ -1,0 +1,95 @@
+"""`--table` in a large store: the other tables are read only if something could go."""
+
+import pytest
+
+from tests.cloud.idle_tables import FORMATS, idle_tables
+from tests.harness.tables import AGES_AGO, EVERYTHING, backdate, filled
+from tests.iceberg.lakes import Lake, contents, in_sqlite
+from tests.lance.datasets import Dataset
+
+pytestmark = pytest.mark.backends("s3")
+
+OTHERS = 17
+"""The fewest that a command leaves unread."""
+
+
+@pytest.fixture
+def lake(stores, tmp_path) -> Lake:
+    lake = in_sqlite(stores.empty(), tmp_path / "catalog.db")
+    lake.catalog.create_namespace("db")
+    for number in range(OTHERS):
+        lake.create(f"u{number}")
+    return lake
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("command", ["plan", "collect"])
+def test_a_table_with_nothing_to_remove_is_read_alone(gleaner, stores, s3_proxy, format, command):
+    store = stores.empty()
+    tables = idle_tables(format, store.url)
+    filled(store, dict(tables.all_files(OTHERS + 1)))
+    name = min(gleaner.plan(store).ledgers)
+
+    report = getattr(gleaner, command)(store.through(s3_proxy), "--table", name)
+
+    assert report.ledgers[name].outcome == "clean"
+    asked = [it.path + it.query.get("prefix", "") for it in s3_proxy.requests]
+    assert any(tables.folder(0) in target for target in asked)
+    assert not any(tables.folder(1) in target for target in asked)
+
+
+def test_a_catalogs_other_tables_are_not_loaded(gleaner, lake, s3_proxy):
+    lake.create()
+
+    report = gleaner.collect(lake.store.through(s3_proxy), "--table", "db.t")
+
+    assert report.ledger.outcome == "clean"
+    assert not any("/db/u" in it.path + it.query.get("prefix", "") for it in s3_proxy.requests)
+
+
+def test_a_removal_knows_of_every_neighbour(gleaner, lake):
+    lake.churned()
+    lake.churned("other", location=lake.url("db/t"))
+    unpublished = "db/t/data/unpublished.parquet"
+    lake.store.objects.write_all({unpublished: b"x"}, AGES_AGO)
+
+    report = gleaner.collect(lake.store, *EVERYTHING, "--table", "db.t").ledger
+
+    assert report.expired == 2
+    assert any("overlaps a folder of table db.other" in it for it in report.warnings)
+    assert unpublished in lake.store.keys
+    assert list(contents(lake.load("other")).values()) == [[1], [], [2]]
+
+
+def test_a_table_that_is_registered_twice_is_still_refused(gleaner, lake):
+    lake.catalog.register_table("db.other", lake.churned().metadata_location)
+
+    report = gleaner.collect(lake.store, *EVERYTHING, "--table", "db.t").ledger
+
+    assert report.outcome == "skipped"
+    assert len(lake.snapshots()) == 3
+
+
+def test_a_table_under_a_folder_that_its_name_does_not_show_is_found(gleaner, stores):
+    store = stores.empty()
+    image = dict(idle_tables("paimon", store.url).all_files(1))
+    filled(store, {f"warehouse/{key}": data for key, data in image.items()})
+    filled(store, {f"u{number}/notes.txt": b"" for number in range(OTHERS)})
+
+    assert gleaner.plan(store, "--table", "db.t00000").ledger.outcome == "clean"
+    assert "of the store's 1 tables" in gleaner.refusal(store, "--table", "db.t1")
+
+
+def test_a_daemons_pass_after_a_commit_reads_no_other_dataset(gleaner, stores, s3_proxy):
+    store = stores.empty()
+    dataset = Dataset(store).churn(1)
+    Dataset(store, "other.lance").churn(1)
+    backdate(store)
+    daemon = gleaner.serve(store.through(s3_proxy), "--interval", "1h")
+    daemon.wait_for_metric("gleaner_passes_total", 2, outcome="clean")
+    dataset.churn(1)
+    s3_proxy.requests.clear()
+
+    assert daemon.run_pass(ledger="t").outcome == "clean"
+
+    assert not any("other.lance/_" in it.query.get("prefix", "") for it in s3_proxy.requests)
