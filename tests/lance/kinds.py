@@ -17,6 +17,16 @@ def overwritten(dataset: Dataset):
     return {head(dataset.churn())}
 
 
+def many_fragments(dataset: Dataset):
+    """Enough for several groups, of which each version shares some with the next."""
+    dataset.write(rows(0, 2400), max_rows_per_file=2)
+    dataset.open().create_branch("fork", 1)
+    dataset.open().delete("id < 100 or id % 800 = 1")
+    dataset.open().delete("id > 2000")
+    dataset.open("fork").delete("id > 1000 and id < 1400")
+    return {(None, 1), head(dataset), head(dataset, "fork")}
+
+
 def v1_names(dataset: Dataset):
     """Eleven versions, since these names do not sort as their numbers do."""
     return {head(dataset.churn(11, enable_v2_manifest_paths=False))}
@@ -129,6 +139,7 @@ def branched(dataset: Dataset):
 
 KINDS = [
     overwritten,
+    many_fragments,
     v1_names,
     deletions,
     indices,

@@ -55,11 +55,6 @@ async fn lock_and_collect(
     report: &mut Report,
     finish: impl Fn(Report, Result<()>) -> Report,
 ) -> Result<()> {
-    // A format may know of a table's neighbours only by the walk, and a daemon's tick leaves folders out.
-    if collector.store.borrowers.concerns(collector.info()) {
-        let completing = Box::pin(collector.store.discoverer.complete());
-        options.cancel.run_until_cancelled(completing).await.ok_or(Error::Cancelled)??;
-    }
     // This comes before the lock, which is a record, and would recreate a dropped table's folder.
     collector.table.ensure_collectable().await?;
     let lock = PassLock::acquire(&collector.gate, options).await?;

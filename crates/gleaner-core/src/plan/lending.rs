@@ -40,6 +40,10 @@ pub(super) async fn look(
         return Ok(Default::default());
     }
     ensure_sight_of_neighbours(collector)?;
+    // A format may know of some neighbours only by the walk, and a daemon's tick leaves folders out.
+    if collector.store.borrowers.concerns(collector.info()) {
+        Box::pin(collector.store.discoverer.complete()).await?;
+    }
     let (mut borrowed, clones) =
         futures::join!(collector.borrowed(Purpose::Removal), table.clones());
     let mut clones = clones?;
