@@ -3,14 +3,18 @@
 import pytest
 
 from tests.cloud.idle_tables import FORMATS, idle_tables
-from tests.harness.tables import AGES_AGO, EVERYTHING, backdate, filled
+from tests.harness.gleaner import RARELY
+from tests.harness.tables import AGES_AGO, EVERYTHING, filled
 from tests.iceberg.lakes import Lake, contents, in_sqlite
-from tests.lance.datasets import Dataset
 
 pytestmark = pytest.mark.backends("s3")
 
 OTHERS = 17
 """The fewest that a command leaves unread."""
+
+
+def targets(proxy) -> list[str]:
+    return [request.path + request.query.get("prefix", "") for request in proxy.requests]
 
 
 @pytest.fixture
@@ -33,9 +37,8 @@ def test_a_table_with_nothing_to_remove_is_read_alone(gleaner, stores, s3_proxy,
     report = getattr(gleaner, command)(store.through(s3_proxy), "--table", name)
 
     assert report.ledgers[name].outcome == "clean"
-    asked = [it.path + it.query.get("prefix", "") for it in s3_proxy.requests]
-    assert any(tables.folder(0) in target for target in asked)
-    assert not any(tables.folder(1) in target for target in asked)
+    assert any(tables.folder(0) in target for target in targets(s3_proxy))
+    assert not any(tables.folder(1) in target for target in targets(s3_proxy))
 
 
 def test_a_catalogs_other_tables_are_not_loaded(gleaner, lake, s3_proxy):
@@ -44,7 +47,7 @@ def test_a_catalogs_other_tables_are_not_loaded(gleaner, lake, s3_proxy):
     report = gleaner.collect(lake.store.through(s3_proxy), "--table", "db.t")
 
     assert report.ledger.outcome == "clean"
-    assert not any("/db/u" in it.path + it.query.get("prefix", "") for it in s3_proxy.requests)
+    assert not any("/db/u" in target for target in targets(s3_proxy))
 
 
 def test_a_removal_knows_of_every_neighbour(gleaner, lake):
@@ -80,16 +83,17 @@ def test_a_table_under_a_folder_that_its_name_does_not_show_is_found(gleaner, st
     assert "of the store's 1 tables" in gleaner.refusal(store, "--table", "db.t1")
 
 
-def test_a_daemons_pass_after_a_commit_reads_no_other_dataset(gleaner, stores, s3_proxy):
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_daemons_pass_after_a_commit_reads_no_other_table(gleaner, stores, s3_proxy, format):
     store = stores.empty()
-    dataset = Dataset(store).churn(1)
-    Dataset(store, "other.lance").churn(1)
-    backdate(store)
-    daemon = gleaner.serve(store.through(s3_proxy), "--interval", "1h")
+    tables = idle_tables(format, store.url)
+    filled(store, dict(tables.all_files(2)))
+    name = min(gleaner.plan(store).ledgers)
+    daemon = gleaner.serve(store.through(s3_proxy), *RARELY)
     daemon.wait_for_metric("gleaner_passes_total", 2, outcome="clean")
-    dataset.churn(1)
+    store.objects.write_all(tables.files(0, tables.commit))
     s3_proxy.requests.clear()
 
-    assert daemon.run_pass(ledger="t").outcome == "clean"
+    assert daemon.run_pass(ledger=name).outcome == "clean"
 
-    assert not any("other.lance/_" in it.query.get("prefix", "") for it in s3_proxy.requests)
+    assert all(tables.folder(0) in target for target in targets(s3_proxy))

@@ -59,7 +59,7 @@ pub use name::composed;
 pub use newest::is_newest;
 pub use object_list::ObjectList;
 pub use objects::{
-    Borrowers, Clones, Doubt, Doubts, Lent, Objects, Orphan, OrphanRule, PendingCommit, PruneRule,
+    Borrowers, Doubt, Doubts, Lent, Objects, Orphan, OrphanRule, PendingCommit, PruneRule, Sharing,
     Uncollected, UnknownCommit,
 };
 pub use owner::OwnerSign;

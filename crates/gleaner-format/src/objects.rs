@@ -40,11 +40,11 @@ pub struct Objects {
     pub orphan_age: Option<Duration>,
 }
 
-/// Other tables that use this one's objects, in ways that only its own format can follow.
+/// What only a table's own format can tell about the other tables that may use its objects.
 #[derive(Default)]
-pub struct Clones {
-    /// Their versions.
-    pub roots: Vec<GcRoot>,
+pub struct Sharing {
+    /// Why no orphan may go.
+    pub doubt: Option<Doubt>,
     /// Their rows may point into any file whose name ends so.
     pub ending: Option<&'static str>,
     pub lent: Lent,

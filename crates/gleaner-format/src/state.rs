@@ -7,8 +7,8 @@ use gleaner_store::{Key, Object};
 
 use crate::{
     error::Result,
-    history::History,
-    objects::{Clones, Doubts, Objects},
+    history::{GcRoot, History},
+    objects::{Doubts, Objects, Sharing},
     reference::{Node, References},
     version_id::VersionId,
 };
@@ -36,10 +36,16 @@ pub trait TableState: Send + Sync {
     /// purged, so these are listed too.
     async fn list(&self, with_trash: &[Key]) -> Result<Objects>;
 
-    /// As of now. The search reads other tables, so it is made only if something could go or come
-    /// back.
-    async fn clones(&self) -> Result<Clones> {
-        Ok(Clones::default())
+    /// The versions of other tables that reference this one's objects, where only this format can
+    /// follow them. Finding them reads other tables, so this is asked only if something could go or
+    /// come back, and again in each window.
+    async fn clones(&self) -> Result<Vec<GcRoot>> {
+        Ok(Vec::new())
+    }
+
+    /// Asked like [`Self::clones`], but only by a plan. Fails if a neighbour forbids any change.
+    async fn sharing(&self) -> Result<Sharing> {
+        Ok(Sharing::default())
     }
 
     /// Which of `orphans`, all about to go, may be another table's. This is for a search that costs

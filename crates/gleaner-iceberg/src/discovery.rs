@@ -43,6 +43,7 @@ pub struct Iceberg {
     hadoop: Option<Arc<Hadoop>>,
     known: Mutex<Known>,
     tips: TipCache,
+    focus: Arc<Focus>,
 }
 
 /// What earlier discoveries found.
@@ -88,7 +89,6 @@ impl Iceberg {
         };
         let warehouse = Arc::new(Warehouse {
             neighbours: NeighbourCache::new(files.clone(), catalog.clone(), namespaces.clone()),
-            focus,
             headers: HeaderCache::default(),
             use_log: UseLog::default(),
             files,
@@ -97,7 +97,7 @@ impl Iceberg {
             cleans_metadata,
             outdated: Mutex::default(),
         });
-        Ok(Self { warehouse, hadoop, known: Mutex::default(), tips: TipCache::default() })
+        Ok(Self { warehouse, hadoop, known: Mutex::default(), tips: TipCache::default(), focus })
     }
 
     /// Lists the catalog, and brings the known tables up to date.
@@ -105,7 +105,7 @@ impl Iceberg {
         let listing = self.warehouse.catalog.list().await;
         self.known.lock().failure = listing.as_ref().err().cloned();
         let mut listing = listing?.narrowed_to(&self.warehouse.namespaces)?;
-        self.warehouse.focus.narrow(&mut listing.entries, |entry| &entry.id.name);
+        self.focus.narrow(&mut listing.entries, |entry| &entry.id.name);
         let entries = self.known.lock().entries_of(listing);
         self.update_tables(&entries).await;
         Ok(entries)
@@ -161,7 +161,7 @@ impl Iceberg {
     /// A search that fails must not keep the live tables from their passes.
     async fn search_if_due(&self, entries: &[Entry]) {
         // The tables that were left out would look dropped.
-        if self.warehouse.focus.is_narrow() {
+        if self.focus.is_narrow() {
             return;
         }
         let Some(tables) = self.known.lock().begin_search() else { return };

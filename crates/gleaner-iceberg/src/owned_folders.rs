@@ -5,13 +5,16 @@ use std::{
     sync::Arc,
 };
 
-use gleaner_format::{Doubt, Error, ObjectList, Orphan, Result, lodger_shown_by};
+use gleaner_format::{
+    Borrowers, Doubt, Error, ObjectList, Orphan, Result, Sharing, lodger_shown_by,
+};
 use gleaner_store::{Key, Object, Timestamp};
 
 use crate::{
     earlier_folders::EarlierFolders,
     handle::Rival,
     header::Header,
+    info::is_data_file,
     layout::{TableLayout, ensure_no_other_format},
     lineage::Lineage,
     loaded_table::LoadedTable,
@@ -21,7 +24,6 @@ use crate::{
     names::{hadoop_version, name_of},
     neighbours::Neighbours,
     unknown_commits::{Evidence, Tip, tips},
-    warehouse::Warehouse,
 };
 
 pub(crate) struct OwnedFolders {
@@ -32,10 +34,9 @@ pub(crate) struct OwnedFolders {
     pub(crate) listed: Vec<Key>,
     /// The files in earlier locations, if an unknown table lies there.
     pub(crate) in_doubt: BTreeSet<Key>,
-    /// Another table may have files in the location, so no file there is known to be an orphan.
-    is_shared: bool,
-    /// A table that could not be read may be such a one.
-    pub(crate) has_unread_neighbour: bool,
+    /// The metadata files in the location that the table does not list.
+    unlisted: Vec<(Key, Arc<Header>)>,
+    has_earlier_folders: bool,
     pub(crate) notes: Vec<String>,
 }
 
@@ -47,7 +48,7 @@ impl OwnedFolders {
         table: &LoadedTable,
         with_trash: &[Key],
     ) -> Result<(Self, ObjectList)> {
-        let (backend, name, layout) = (&*table.files().backend, table.handle.name(), &table.layout);
+        let (backend, layout) = (&*table.files().backend, &table.layout);
         ensure_no_other_format(&backend.list_folder(&layout.location).await?)?;
         let ((mut markers, mut objects), earlier) = futures::try_join!(
             MarkerFiles::list(backend, &layout.folders),
@@ -55,18 +56,17 @@ impl OwnedFolders {
         )?;
         markers.list_more(backend, &earlier.folders, &mut objects).await?;
 
-        let Warehouse { focus, neighbours, .. } = &*table.handle.warehouse;
-        let index =
-            if focus.is_narrow() { Arc::default() } else { neighbours.for_table(name).await? };
         let (here, there) = read_unlisted(table, &markers.metadata_files, &earlier).await?;
-        let sharer = overlapping_table(table, &index)?;
-        let sharer = sharer.or_else(|| foreign_metadata(table, &here, &index));
-        let stranger = stranger_in(table, &there, &index);
+        let unlisted =
+            here.iter().map(|(file, header)| (file.key.clone(), header.clone())).collect();
+        let stranger = match there.is_empty() {
+            true => None,
+            false => stranger_in(table, &there, &*neighbours_of(table).await?),
+        };
         let here = [here, read_pooled(table, &markers.metadata_files).await?].concat();
         let tips = Box::pin(unknown_tips(table, &markers, (&here, &there))).await?;
 
         let mut notes = Vec::from_iter(earlier.notes);
-        notes.extend(sharer.iter().map(|why| format!("no orphans are removed, because {why}")));
         let mut in_doubt = BTreeSet::new();
         if let Some(file) = stranger {
             let keys = (0..objects.len()).map(|at| objects.get(at).key);
@@ -76,25 +76,41 @@ impl OwnedFolders {
                  there, so nothing in earlier locations is deleted"
             ));
         }
-        // A table that lies in an earlier location now may have imported all that was there.
-        let unread = index.unread(name).filter(|_| !earlier.folders.is_empty());
-        notes.extend(unread.map(|other| {
-            format!(
-                "table {other} cannot be read in full, so data files and orphans stay in case it \
-                 has imported them"
-            )
-        }));
         let folders = Self {
             markers,
             tips,
             layout: layout.clone(),
             listed: [&layout.folders[..], &earlier.folders].concat(),
             in_doubt,
-            is_shared: sharer.is_some(),
-            has_unread_neighbour: unread.is_some() || !index.refusals.is_empty(),
+            unlisted,
+            has_earlier_folders: !earlier.folders.is_empty(),
             notes,
         };
         Ok((folders, objects))
+    }
+
+    /// Where another table may have files in the location, no file there is known to be an orphan.
+    pub(crate) async fn sharing(&self, table: &LoadedTable) -> Result<Sharing> {
+        let (index, mut sharing) = (neighbours_of(table).await?, Sharing::default());
+        // A table that lies in an earlier location now may have imported all that was there.
+        let unread = index.unread(table.handle.name()).filter(|_| self.has_earlier_folders);
+        sharing.notes.extend(unread.map(|other| {
+            format!(
+                "table {other} cannot be read in full, so data files and orphans stay in case it \
+                 has imported them"
+            )
+        }));
+        if unread.is_some() || !index.refusals.is_empty() {
+            sharing.doubt = Some(Doubt::UnreadNeighbour);
+            sharing.borrowers =
+                Borrowers::Unknown { could_borrow: is_data_file, binds_without_undo: false };
+        }
+        let sharer = overlapping_table(table, &index)?;
+        if let Some(why) = sharer.or_else(|| foreign_metadata(table, &self.unlisted, &index)) {
+            sharing.doubt = Some(Doubt::SharedLocation);
+            sharing.notes.push(format!("no orphans are removed, because {why}"));
+        }
+        Ok(sharing)
     }
 
     /// The tables inside the location. The table's own metadata is no sign of one, wherever it lies.
@@ -109,16 +125,18 @@ impl OwnedFolders {
 
     pub(crate) fn orphan_rule(&self, key: &Key, live: &NamePatterns) -> Orphan {
         let name = self.markers.absent_subject_of(key).unwrap_or(key.name());
-        if self.is_shared || !key.is_within(&self.layout.location) {
+        if !key.is_within(&self.layout.location) {
             Orphan::Stays(Doubt::SharedLocation)
         } else if !self.layout.is_known_kind(key, name, live) {
             Orphan::Stays(Doubt::UnknownKind)
-        } else if self.has_unread_neighbour {
-            Orphan::Stays(Doubt::UnreadNeighbour)
         } else {
             Orphan::Alone
         }
     }
+}
+
+async fn neighbours_of(table: &LoadedTable) -> Result<Arc<Neighbours>> {
+    table.handle.warehouse.neighbours.for_table(table.handle.name()).await
 }
 
 /// Returns all those in the location, and the newest of those in `earlier` folders.
@@ -177,10 +195,10 @@ fn overlapping_table(table: &LoadedTable, index: &Neighbours) -> Result<Option<S
 /// In words, one of the `unlisted` files that is not known to be the table's own, if any is.
 fn foreign_metadata(
     table: &LoadedTable,
-    unlisted: &[Unlisted<'_>],
+    unlisted: &[(Key, Arc<Header>)],
     index: &Neighbours,
 ) -> Option<String> {
-    unlisted.iter().find_map(|(Object { key, .. }, header)| match (&**header, index.unloaded.first()) {
+    unlisted.iter().find_map(|(key, header)| match (&**header, index.unloaded.first()) {
         (Header::Absent, _) => None,
         (header, _) if header.of_table(table.handle.uuid()).is_some() => None,
         (Header::Table(_) | Header::View, _) => Some(format!(

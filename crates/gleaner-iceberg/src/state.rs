@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use gleaner_format::{
-    Borrowers, Catalog, Check, GcRoot, Hiding, History, Needs, Node, Objects, ReadMode, References,
-    Result, TableState, UnknownCommit, VersionId,
+    Catalog, Check, GcRoot, Hiding, History, Needs, Node, Objects, ReadMode, References, Result,
+    Sharing, TableState, UnknownCommit, VersionId,
 };
 use gleaner_store::Key;
 use parking_lot::Mutex;
 
 use crate::{
     handle::TableHandle,
-    info::is_data_file,
     layout::TableLayout,
     loaded_table::LoadedTable,
     metadata_file::MetadataFile,
@@ -153,14 +152,12 @@ impl TableState for IcebergState {
             more_folders: folders.listed.iter().filter(is_more).cloned().collect(),
             lodgers: folders.lodgers(&list, &table.file_key),
             notes: folders.notes.clone(),
-            borrowers: match folders.has_unread_neighbour {
-                true => {
-                    Borrowers::Unknown { could_borrow: is_data_file, binds_without_undo: false }
-                }
-                false => Borrowers::AllRead,
-            },
             ..Objects::new(list, move |key| folders.orphan_rule(key, &table.live_names))
         })
+    }
+
+    async fn sharing(&self) -> Result<Sharing> {
+        self.owned_folders().await?.sharing(&self.table).await
     }
 
     async fn verify(&self, check: Check<'_>) -> Result<Vec<String>> {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use gleaner_format::{Focus, fingerprint};
+use gleaner_format::fingerprint;
 use gleaner_store::Key;
 use parking_lot::Mutex;
 
@@ -17,7 +17,6 @@ pub(crate) struct Warehouse {
     /// The namespaces that count, with those nested in them. Empty means all.
     pub(crate) namespaces: Arc<[String]>,
     pub(crate) neighbours: NeighbourCache,
-    pub(crate) focus: Arc<Focus>,
     pub(crate) headers: HeaderCache,
     pub(crate) use_log: UseLog,
     pub(crate) cleans_metadata: bool,

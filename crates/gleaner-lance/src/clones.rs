@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use gleaner_format::{
-    Borrowers, Clones, Error, GcRoot, Lent, MAX_DEPTH, ReadMode, References, Result, Tolerance,
+    Borrowers, Error, GcRoot, Lent, MAX_DEPTH, ReadMode, References, Result, Sharing, Tolerance,
 };
 use gleaner_store::{Key, Location, Object, Site};
 use tokio::{
@@ -161,43 +161,46 @@ impl CloneManifests {
     }
 
     /// A root has no [`GcRoot::file`], since the manifest is another table's, or another store's.
-    pub(crate) async fn describe(&self, lender: &Key) -> Result<Clones> {
+    pub(crate) fn roots(&self) -> Vec<GcRoot> {
         let root = |(id, manifest): (&String, &CloneManifest)| {
             GcRoot::new(id, format!("the shallow clone {}", manifest.clone))
         };
+        self.manifests.iter().map(root).collect()
+    }
+
+    pub(crate) async fn sharing(&self, lender: &Key) -> Result<Sharing> {
         // With managed blobs, a clone's rows may name those of data files that it no longer has.
         let has_managed_blobs = self.summaries().await?.iter().any(|it| it.has_managed_blobs);
-        let mut clones = Clones {
-            roots: self.manifests.iter().map(root).collect(),
+        let mut sharing = Sharing {
             ending: has_managed_blobs.then_some(BLOB_ENDING),
             lent: if self.manifests.is_empty() {
                 Lent::Nothing
             } else {
                 Lent::Within(lender.clone())
             },
-            ..Clones::default()
+            ..Sharing::default()
         };
-        self.add_doubt(&mut clones);
-        Ok(clones)
+        self.add_doubt(&mut sharing);
+        Ok(sharing)
     }
 
     /// Objects wait for the clones that may lie in the store's folders which cannot be read. A
     /// folder outside the store is only reported, since it may be closed to gleaner for good.
-    fn add_doubt(&self, clones: &mut Clones) {
+    fn add_doubt(&self, sharing: &mut Sharing) {
         if !self.unsearched.is_empty() {
             let named = self.unsearched.iter().take(MAX_PLACES_NAMED);
             let mut places: Vec<_> = named.map(|(place, why)| format!("{place} ({why})")).collect();
             let more = self.unsearched.len() - places.len();
             places.extend((more > 0).then(|| format!("and {more} more")));
-            clones.notes.push(format!(
+            sharing.notes.push(format!(
                 "could not look for shallow clones in {}. Name any that is there with --clone",
                 places.join(", ")
             ));
         }
         for (folder, answer) in &self.refused {
-            clones.borrowers =
+            sharing.borrowers =
                 Borrowers::Unknown { could_borrow: |_| true, binds_without_undo: true };
-            clones.notes.push(format!(
+            sharing.notes.push(format!(
                 "{folder} cannot be read ({answer}), so orphans and the trash stay in case a clone there \
                  needs them. Let gleaner read it, or give a STORE that does not hold it"
             ));

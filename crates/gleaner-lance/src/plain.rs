@@ -4,8 +4,8 @@ use std::{num::NonZeroUsize, sync::Arc};
 
 use async_trait::async_trait;
 use gleaner_format::{
-    Branch, Check, Clones, Error, Head, History, Limits, Needs, Node, Objects, Position, ReadMode,
-    References, Result, Table, TableInfo, TableState, VersionId, duration, has_folder,
+    Branch, Check, Error, GcRoot, Head, History, Limits, Needs, Node, Objects, Position, ReadMode,
+    References, Result, Sharing, Table, TableInfo, TableState, VersionId, duration, has_folder,
 };
 use gleaner_store::Key;
 use tokio::sync::OnceCell;
@@ -136,11 +136,15 @@ impl TableState for PlainState {
         Ok(History { branches, versions, ..History::default() })
     }
 
-    async fn clones(&self) -> Result<Clones> {
+    async fn clones(&self) -> Result<Vec<GcRoot>> {
         let (dataset, clones) = (&self.dataset, self.clone_manifests().await?);
         let bases = clones.summaries().await?.iter().flat_map(|summary| &summary.bases);
         dataset.reader.mode.or_skip(owner::check_bases(dataset, bases))?;
-        clones.describe(&dataset.root).await
+        Ok(clones.roots())
+    }
+
+    async fn sharing(&self) -> Result<Sharing> {
+        self.clone_manifests().await?.sharing(&self.dataset.root).await
     }
 
     async fn needs(&self, hidden: &[VersionId]) -> Result<Needs> {

@@ -17,6 +17,8 @@ pub(crate) struct Borrowed {
     pub(crate) endings: BTreeSet<&'static str>,
     /// The table's folders, or folders inside them, that others write to.
     write_paths: BTreeSet<Key>,
+    /// Why no orphan at all may go.
+    pub(crate) doubt: Option<Doubt>,
     /// The widest that any borrower has.
     gap: Option<Gap>,
     has_passing_gap: bool,
@@ -77,7 +79,7 @@ impl Borrowed {
             return Some(Doubt::SharedLocation);
         }
         let may_be_theirs = self.gap >= Some(Gap::Writes) && (table.is_data_file)(key);
-        may_be_theirs.then_some(Doubt::UnreadNeighbour)
+        self.doubt.or(may_be_theirs.then_some(Doubt::UnreadNeighbour))
     }
 
     /// Adds this to what the table's own format knows about its borrowers.

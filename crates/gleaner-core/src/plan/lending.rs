@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use gleaner_format::{Clones, Doubt, Error, Lent, Orphan, OrphanRule, Result, TableState};
+use futures::FutureExt;
+use gleaner_format::{
+    Borrowers, Doubt, Error, GcRoot, Lent, Orphan, OrphanRule, Result, Sharing, TableState,
+};
 use gleaner_store::Key;
 
 use super::{
@@ -13,43 +16,40 @@ use super::{
 };
 use crate::{
     collector::Collector,
-    discover::{
-        borrow_index::{Extent, Purpose},
-        borrowed::Borrowed,
-    },
+    discover::{borrow_index::Purpose, borrowed::Borrowed},
 };
 
-/// Reading every other table costs much. So none is read, and the answer is `None`, unless there is
-/// something to remove or to put back.
-///
-/// It must come after the listing. A file that another table commits in between is then either not
-/// listed, or seen to be borrowed.
-pub(super) async fn look(
-    collector: &Collector,
-    table: &dyn TableState,
-    extent: Extent,
-    (nodes, marked): (&Nodes, &Marked),
-    stored: &Stored,
-) -> Result<(Option<Arc<Borrowed>>, Clones)> {
-    collector.store.borrowers.note_extent(collector.info(), extent);
+/// What the other tables have to do with this one. The default is for a plan that has read none.
+#[derive(Default)]
+pub(super) struct Neighbours {
+    pub(super) borrowed: Option<Arc<Borrowed>>,
+    pub(super) clones: Vec<GcRoot>,
+    pub(super) lent: Lent,
+    pub(super) borrowers: Borrowers,
+}
+
+/// Whether there may be something to remove or to put back. Reading every other table costs much,
+/// so otherwise none is read.
+pub(super) fn is_at_stake(nodes: &Nodes, marked: &Marked, stored: &Stored) -> bool {
     let is_unkept = |mark: &Mark| verdict_of(*mark, nodes) <= Some(Verdict::Goes);
-    let is_at_stake = !stored.bins.is_empty()
-        || !nodes.expired().is_empty()
-        || marked.marks.iter().any(is_unkept);
-    if !is_at_stake {
-        return Ok(Default::default());
-    }
+    !stored.bins.is_empty() || !nodes.expired().is_empty() || marked.marks.iter().any(is_unkept)
+}
+
+/// This must come after the listing. A file that another table commits in between is then either not
+/// listed, or seen to be borrowed.
+pub(super) async fn look(collector: &Collector, table: &dyn TableState) -> Result<Neighbours> {
     ensure_sight_of_neighbours(collector)?;
     // A format may know of some neighbours only by the walk, and a daemon's tick leaves folders out.
     if collector.store.borrowers.concerns(collector.info()) {
         Box::pin(collector.store.discoverer.complete()).await?;
     }
-    let (mut borrowed, clones) =
-        futures::join!(collector.borrowed(Purpose::Removal), table.clones());
-    let mut clones = clones?;
-    borrowed.endings.extend(clones.ending);
-    borrowed.notes.extend(clones.notes.drain(..));
-    Ok((Some(Arc::new(borrowed)), clones))
+    let in_the_index = collector.borrowed(Purpose::Removal).map(Ok);
+    let (mut borrowed, clones, Sharing { doubt, ending, lent, borrowers, notes }) =
+        futures::try_join!(in_the_index, table.clones(), table.sharing())?;
+    borrowed.doubt = doubt;
+    borrowed.endings.extend(ending);
+    borrowed.notes.extend(notes);
+    Ok(Neighbours { borrowed: Some(Arc::new(borrowed)), clones, lent, borrowers })
 }
 
 pub(super) fn ensure_sight_of_neighbours(collector: &Collector) -> Result<()> {

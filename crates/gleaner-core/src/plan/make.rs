@@ -12,7 +12,7 @@ use super::{
     doubts::keep_claimed_orphans,
     findings::Findings,
     inventory::{Inventory, OldLog},
-    lending,
+    lending::{self, Neighbours},
     mark::{MAX_REPORTED, Marked, mark},
     other_catalogs,
     outcome::Plan,
@@ -119,24 +119,23 @@ pub(crate) async fn plan(
     marked.notes.extend(Standstill::of(&policy, &gate, now).as_ref().map(ToString::to_string));
     gc_state.oldest_kept = vanished::oldest_kept(&nodes.versions);
     let upkeep = upkeep::due(&reading, &nodes, &mut marked, &policy, now, &mut gc_state).await?;
-    if !upkeep.is_empty() {
-        lending::ensure_sight_of_neighbours(collector)?;
-    }
 
     // Lending: what other tables use is marked too.
-    let extent = Extent { more_folders, lodgers: lodgers.clone() };
-    let (borrowed, clones) =
-        lending::look(collector, &*reading.state, extent, (&nodes, &marked), &stored).await?;
-    if !clones.roots.is_empty() {
-        Arc::make_mut(&mut nodes).roots.extend(clones.roots);
+    collector.store.borrowers.note_extent(info, Extent { more_folders, lodgers: lodgers.clone() });
+    let neighbours = match !upkeep.is_empty() || lending::is_at_stake(&nodes, &marked, &stored) {
+        true => lending::look(collector, &*reading.state).await?,
+        false => Neighbours::default(),
+    };
+    if !neighbours.clones.is_empty() {
+        Arc::make_mut(&mut nodes).roots.extend(neighbours.clones);
         mark(&reading, &nodes, &inventory, &mut marked, observer).await?;
     }
-    let used = borrowed.clone().unwrap_or_default();
+    let used = neighbours.borrowed.clone().unwrap_or_default();
     let orphan_rule = lending::orphan_rule(collector, orphan_rule, lodgers, used.clone());
     let evidence = (&*orphan_rule, &gc_state.fork_only);
     let lent_out = lending::mark(&used, (&nodes, &mut marked), &inventory, evidence);
-    let lent = lent.or(clones.lent).or(lent_out);
-    let borrowers = used.widen(info, borrowers.or(clones.borrowers));
+    let lent = lent.or(neighbours.lent).or(lent_out);
+    let borrowers = used.widen(info, borrowers.or(neighbours.borrowers));
 
     // Classify: which objects go. The closure owns its inputs, since it may run on another thread.
     let (table, bins, its_nodes) = (collector.table.clone(), stored.bins.clone(), nodes.clone());
@@ -183,7 +182,7 @@ pub(crate) async fn plan(
         old_log,
         prune_rule,
         borrowers,
-        borrowed,
+        borrowed: neighbours.borrowed,
         uncollected,
         is_retracted,
         damage,

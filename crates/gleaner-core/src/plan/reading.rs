@@ -42,7 +42,7 @@ impl Reading {
 /// The history, with the clones among its roots: all that keeps the table's objects.
 pub(crate) async fn history_with_clones(table: &dyn TableState) -> Result<History> {
     let (mut history, clones) = futures::try_join!(table.history(), table.clones())?;
-    history.roots.extend(clones.roots);
+    history.roots.extend(clones);
     Ok(history)
 }
 

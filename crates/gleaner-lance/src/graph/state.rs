@@ -9,8 +9,8 @@ use std::{
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use gleaner_format::{
-    Check, Clones, Doubt, Error, History, Needs, Node, ObjectList, Objects, Orphan, ReadMode,
-    References, Result, TableState, VersionId,
+    Check, Doubt, Error, GcRoot, History, Needs, Node, ObjectList, Objects, Orphan, ReadMode,
+    References, Result, Sharing, TableState, VersionId,
 };
 use gleaner_store::Key;
 use tokio::sync::OnceCell;
@@ -82,7 +82,9 @@ impl GraphState {
         Ok(tables.into_iter().flatten().collect())
     }
 
+    /// The tables' refs are read first. A user may clone a tagged version and then delete the tag.
     async fn clone_manifests(&self) -> Result<&CloneManifests> {
+        self.tables().await?;
         self.clones.get_or_try_init(|| self.context.clones.find(&self.folder, self.mode())).await
     }
 
@@ -140,10 +142,12 @@ impl TableState for GraphState {
         Ok(History { branches, versions, ..History::default() })
     }
 
-    /// The tables' refs are read first. A user may clone a tagged version and then delete the tag.
-    async fn clones(&self) -> Result<Clones> {
-        self.tables().await?;
-        self.clone_manifests().await?.describe(&self.folder).await
+    async fn clones(&self) -> Result<Vec<GcRoot>> {
+        Ok(self.clone_manifests().await?.roots())
+    }
+
+    async fn sharing(&self) -> Result<Sharing> {
+        self.clone_manifests().await?.sharing(&self.folder).await
     }
 
     async fn needs(&self, hidden: &[VersionId]) -> Result<Needs> {
