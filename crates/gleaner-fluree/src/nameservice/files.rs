@@ -116,7 +116,7 @@ impl Files {
         }
         // If the record has changed since the listing, no later listing has this stamp.
         Ok(self.read(key).await?.inspect(|Blob { bytes, stamp }| {
-            self.contents.insert(id, (Bytes::copy_from_slice(bytes), stamp.clone()), bytes.len());
+            self.contents.insert(id, (bytes.clone(), stamp.clone()), bytes.len());
         }))
     }
 
