@@ -1,13 +1,16 @@
 """Clones, nested tables, and other formats' views of a table's files."""
 
+import json
 from datetime import timedelta
 
 import pytest
 
 from tests.delta.table import AT_ONCE, Table, as_lines, ids, removal, rows
 from tests.harness.gleaner import Gleaner
-from tests.harness.tables import EVERYTHING
-from tests.iceberg.lakes import in_sqlite
+from tests.harness.http import Reply
+from tests.harness.proxy import everything, s3_error, start_proxy
+from tests.harness.tables import EVERYTHING, backdate
+from tests.iceberg.lakes import as_flags, in_sqlite
 from tests.lance.datasets import Dataset
 
 pytestmark = pytest.mark.backends("disk")
@@ -69,6 +72,44 @@ def test_a_clone_with_a_damaged_commit_keeps_what_its_others_name(gleaner: Glean
 
     assert report.keys == table.files(1)
     assert any("cannot be read in full" in warning for warning in report.warnings)
+
+
+def is_the_clones_log(request) -> bool:
+    return "/clone/_delta_log/" in request.path
+
+
+def lists_the_clone(request) -> bool:
+    return request.query.get("prefix") == "p/clone/"
+
+
+@pytest.mark.backends("s3")
+@pytest.mark.parametrize(
+    ("request_for", "flags"),
+    [
+        (is_the_clones_log, as_flags({"vended-credentials-enabled": "false"})),
+        (is_the_clones_log, ("--catalog-namespace", "db")),
+        (lists_the_clone, ()),
+    ],
+    ids=["log", "log-and-namespace", "folder"],
+)
+def test_a_rest_catalog_does_not_excuse_a_clone_that_cannot_be_read(
+    gleaner: Gleaner, table: Table, s3_proxy, request_for, flags
+):
+    """The catalog is an imitation, with one empty namespace."""
+    shallow_clone(table.churn(2), 0)
+    backdate(table.store, timedelta(days=8))
+    s3_proxy.intercept(request_for, s3_error(403, "AccessDenied"))
+    store = table.store.through(s3_proxy).with_trash()
+    with start_proxy(0) as rest:
+        rest.intercept(everything, lambda _: Reply(200, b'{"namespaces": [["db"]]}'))
+        process = gleaner.start_on(
+            store, "collect", "--json", "--table=t", "--catalog", rest.url, *flags
+        )
+        process.wait()
+
+    reports = {report["ledger"]: report for report in json.loads(process.stdout)["ledgers"]}
+    assert table.files(0) <= table.data
+    assert "cannot be read" in " ".join(reports["t"]["warnings"])
 
 
 def test_nested_tables_keep_all_their_files(gleaner: Gleaner, table: Table):

@@ -15,10 +15,11 @@ import pytest
 from tests.harness.aws import limited_to
 from tests.harness.backends import Stores
 from tests.harness.environment import ACCESS_KEY
-from tests.harness.gleaner import HEADS_ONLY, NO_GRACE, Exit
+from tests.harness.gleaner import HEADS_ONLY, NO_GRACE, RARELY, Exit
 from tests.harness.http import Reply
 from tests.harness.proxy import everything, s3_error, start_proxy
 from tests.harness.tables import EVERYTHING
+from tests.harness.waiting import eventually
 from tests.iceberg.lakes import Lake, as_flags, contents, in_sqlite
 
 DENIED = s3_error(403, "AccessDenied")
@@ -26,10 +27,12 @@ DENIED = s3_error(403, "AccessDenied")
 
 @dataclass
 class Catalog:
-    """The REST protocol for the table `db.t`, over pyiceberg's SQL catalog."""
+    """The REST protocol for tables of `db`, over pyiceberg's SQL catalog."""
 
     lake: Lake
     s3: int
+    tables: list[str] = field(default_factory=lambda: ["t"])
+    """Those that it lists. Commits go to `t`."""
     lifetime: float = 3600
     expiries: dict[str, float] = field(default_factory=dict)
     """Of each key that was vended."""
@@ -42,23 +45,24 @@ class Catalog:
             ids = [id for update in updates for id in update["snapshot-ids"]]
             self.lake.load().maintenance.expire_snapshots().by_ids(ids).commit()
             return Reply(200, b"{}")
-        if request.path.endswith("/tables/t"):
-            reply = self.load(request)
+        if name := request.path.partition("/tables/")[2]:
+            reply = self.load(request, name) if name in self.tables else Reply(404)
             self.loads.append(reply.status)
             return reply
-        page = {"namespaces": [["db"]], "identifiers": [{"name": "t"}]}
+        page = {"namespaces": [["db"]], "identifiers": [{"name": name} for name in self.tables]}
         return Reply(200, json.dumps(page).encode())
 
-    def load(self, request):
-        file = self.lake.load().metadata_location
+    def load(self, request, name):
+        file = self.lake.load(name).metadata_location
         etag = f'W/"{sha256(file.encode()).hexdigest()}"'
         if request.headers.get("if-none-match") == etag:
             return Reply(304)
-        table = {"metadata-location": file, "metadata": self.lake.metadata(), "config": self.vend()}
+        metadata, keys = self.lake.metadata(name), self.vend(name)
+        table = {"metadata-location": file, "metadata": metadata, "config": keys}
         return Reply(200, json.dumps(table).encode(), {"etag": etag})
 
-    def vend(self):
-        bucket, files = f"arn:aws:s3:::{self.lake.store.objects.name}", "p/db/t/*"
+    def vend(self, name):
+        bucket, files = f"arn:aws:s3:::{self.lake.store.objects.name}", f"p/db/{name}/*"
         objects = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]
         within = {"StringLike": {"s3:prefix": files}}
         statements = [
@@ -142,6 +146,44 @@ def test_a_hold_that_is_denied_is_not_taken_for_absent(gleaner, lake, store, s3_
     assert "403 AccessDenied" in status.stdout
     assert "403" in gleaner.collect(store, *EVERYTHING, expect=Exit.FAILED).ledger.reason
     assert len(contents(lake.load())) == 3
+
+
+@pytest.mark.parametrize(
+    ("folder", "failure", "waits"),
+    [
+        ("p/", DENIED, False),
+        ("p/", s3_error(503, "SlowDown"), True),
+        ("p/other/", DENIED, True),
+    ],
+    ids=["store-denied", "store-throttled", "folder-denied"],
+)
+def test_vended_keys_excuse_no_failure_to_look_for_borrowers(
+    gleaner, lake, store, s3_proxy, folder, failure, waits
+):
+    lake.store.objects.write("other/file", b"")
+    lake.store.objects.write(orphan := "db/t/data/orphan.parquet", b"PAR1")
+    s3_proxy.intercept(lambda request: request.query.get("prefix") == folder, failure)
+
+    report = gleaner.collect(store, *EVERYTHING, "--format=iceberg").ledger
+
+    assert (orphan in lake.store.keys, "unread-neighbour" in report.waiting) == (waits, waits)
+
+
+def test_a_dropped_tables_expired_keys_hold_nothing_back(gleaner, lake, catalog, store, s3_proxy):
+    lake.churned("gone")
+    catalog.tables.append("gone")
+    daemon = gleaner.serve(store, *HEADS_ONLY, *NO_GRACE, *RARELY, "--table=db.t")
+    daemon.wait_for_report("db.t")
+    catalog.tables.remove("gone")
+    s3_proxy.intercept(lambda request: request.query.get("prefix") == "p/db/gone/", DENIED)
+    lake.store.objects.write(orphan := "db/t/data/orphan.parquet", b"PAR1")
+
+    def has_gone():
+        daemon.run_pass(ledger="db.t")
+        return orphan not in lake.store.keys
+
+    eventually(has_gone, "the orphan to go")
+    daemon.stop()
 
 
 @pytest.mark.parametrize("lake", ["versioned"], indirect=True)

@@ -39,6 +39,11 @@ pub trait Format: Send + Sync {
     ) -> Result<Found> {
         Ok(Found::default())
     }
+
+    /// Whether a refusal to list `folder` hides no borrower that counts, of any format.
+    fn expects_refusal(&self, _folder: &Key) -> bool {
+        false
+    }
 }
 
 #[derive(Clone)]
@@ -49,8 +54,6 @@ pub struct FormatInfo {
     /// Storage may refuse every key but a table's own, as it does under the credentials that a
     /// catalog hands out.
     pub is_fenced: bool,
-    /// The user has said that only some tables count, so a folder that is refused holds nothing back.
-    pub expects_refusals: bool,
     /// Its [`Claim::Folders`] can hold no table of another format, so no borrower is sought there.
     pub owns_its_folders: bool,
     pub shared_homes: Option<SharedHomes>,
@@ -113,7 +116,6 @@ impl FormatInfo {
             name,
             needs_walk: true,
             is_fenced: false,
-            expects_refusals: false,
             owns_its_folders: false,
             shared_homes: None,
             health: None,

@@ -11,7 +11,7 @@ use gleaner_format::{
     Borrower, Claim, Error, Format, FormatInfo, Found, Gap, Lenders, ListedTable, Result, Table,
     TableFolder, Tables, path_hash,
 };
-use gleaner_store::{Key, Listing, Object, Site};
+use gleaner_store::{ErrorKind, Key, Listing, Object, Site};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -117,6 +117,43 @@ impl Iceberg {
         }
     }
 
+    /// The user has named the namespaces that count, and the catalog speaks for their tables. So an
+    /// Iceberg table that is met only in a folder, and is refused, holds nothing back.
+    fn is_narrowed(&self) -> bool {
+        !self.warehouse.namespaces.is_empty()
+    }
+
+    /// A table's metadata lies in a subfolder, or else wherever its `write.metadata.path` says.
+    async fn borrowers_in_folder(
+        &self,
+        folder: &Key,
+        listing: &Listing,
+        lenders: &Lenders,
+    ) -> Result<Found> {
+        let mut found = Found::default();
+        // Other programs name files so too. But none numbers them as a table does.
+        let is_numbered = |name: &str| catalog_version(name).or(hadoop_version(name)).is_some();
+        let pooled = listing.objects.iter().filter(|file| is_numbered(file.key.name())).collect();
+        found.borrowers.extend(self.tables_in(pooled, lenders).await?.borrowers);
+
+        let mut has_data = self.known.lock().write_paths.contains(folder);
+        if listing.folders.contains(&folder.join(METADATA)) {
+            let inside = self.warehouse.files.backend.list_folder(&folder.join(METADATA)).await?;
+            let files = inside.objects.iter().filter(|file| is_metadata_file(file.key.name()));
+            let tables = self.tables_in(files.collect(), lenders).await?;
+            found.borrowers.extend(tables.borrowers);
+            if tables.locations.contains(folder) {
+                found.file_folders.extend([DATA, METADATA].map(|name| folder.join(name)));
+                has_data = true;
+            }
+        }
+        if has_data {
+            let has_files = |below: &&Key| is_entropy(below.name()) || is_partition(below.name());
+            found.file_folders.extend(listing.folders.iter().filter(has_files).cloned());
+        }
+        Ok(found)
+    }
+
     async fn tables_in(&self, files: Vec<&Object>, lenders: &Lenders) -> Result<FolderTables> {
         let search = FolderSearch {
             files: &self.warehouse.files,
@@ -126,7 +163,7 @@ impl Iceberg {
             has_catalog: self.hadoop.is_none(),
         };
         let mut found = search.run(files).await?;
-        if self.info().expects_refusals {
+        if self.is_narrowed() {
             found
                 .borrowers
                 .iter_mut()
@@ -178,8 +215,7 @@ impl Iceberg {
 impl Format for Iceberg {
     fn info(&self) -> FormatInfo {
         let (needs_walk, is_fenced) = (self.hadoop.is_some(), self.warehouse.catalog.is_fenced());
-        let expects_refusals = is_fenced || !self.warehouse.namespaces.is_empty();
-        FormatInfo { needs_walk, is_fenced, expects_refusals, ..FormatInfo::new(NAME) }
+        FormatInfo { needs_walk, is_fenced, ..FormatInfo::new(NAME) }
     }
 
     /// With a catalog, no folder is claimed as a table. The claims only keep the walk for other
@@ -243,33 +279,24 @@ impl Format for Iceberg {
         })
     }
 
-    /// A table's metadata lies in a subfolder, or else wherever its `write.metadata.path` says.
     async fn borrowers(&self, folder: &Key, listing: &Listing, lenders: &Lenders) -> Result<Found> {
-        let mut found = Found::default();
-        if *folder == Key::root() && self.hadoop.is_none() {
-            found.borrowers = self.borrowers_in_catalog(lenders).await?;
-        }
-        // Other programs name files so too. But none numbers them as a table does.
-        let is_numbered = |name: &str| catalog_version(name).or(hadoop_version(name)).is_some();
-        let pooled = listing.objects.iter().filter(|file| is_numbered(file.key.name())).collect();
-        found.borrowers.extend(self.tables_in(pooled, lenders).await?.borrowers);
-
-        let mut has_data = self.known.lock().write_paths.contains(folder);
-        if listing.folders.contains(&folder.join(METADATA)) {
-            let inside = self.warehouse.files.backend.list_folder(&folder.join(METADATA)).await?;
-            let files = inside.objects.iter().filter(|file| is_metadata_file(file.key.name()));
-            let tables = self.tables_in(files.collect(), lenders).await?;
-            found.borrowers.extend(tables.borrowers);
-            if tables.locations.contains(folder) {
-                found.file_folders.extend([DATA, METADATA].map(|name| folder.join(name)));
-                has_data = true;
-            }
-        }
-        if has_data {
-            let has_files = |below: &&Key| is_entropy(below.name()) || is_partition(below.name());
-            found.file_folders.extend(listing.folders.iter().filter(has_files).cloned());
-        }
+        let in_catalog = match *folder == Key::root() && self.hadoop.is_none() {
+            true => self.borrowers_in_catalog(lenders).await?,
+            false => Vec::new(),
+        };
+        let mut found = match self.borrowers_in_folder(folder, listing, lenders).await {
+            Err(error) if error.is(ErrorKind::Denied) && self.is_narrowed() => Found::default(),
+            found => found?,
+        };
+        found.borrowers.splice(..0, in_catalog);
         Ok(found)
+    }
+
+    /// A folder with vended keys is a table's own, and the catalog speaks for that table. Once it
+    /// has been dropped, its keys expire and the folder is refused.
+    fn expects_refusal(&self, folder: &Key) -> bool {
+        let files = &self.warehouse.files;
+        self.is_narrowed() || files.connector.has_vended(&files.paths.store().join(folder))
     }
 }
 

@@ -116,6 +116,11 @@ impl Connector {
         self.vended.insert(folder, credentials);
     }
 
+    /// Whether credentials have been vended for this very folder.
+    pub fn has_vended(&self, folder: &Location) -> bool {
+        self.vended.contains(folder)
+    }
+
     /// Reads the settings for another AWS service. This sends no request.
     pub async fn aws_access(&self, service: &str, profile: Option<&str>) -> AwsAccess {
         let settings = S3Settings { profile: profile.map(Into::into), ..S3Settings::default() };

@@ -35,6 +35,10 @@ impl Vended {
         self.by_folder.write().insert(folder.to_string(), credentials);
     }
 
+    pub(crate) fn contains(&self, folder: &Location) -> bool {
+        self.by_folder.read().contains_key(&folder.to_string())
+    }
+
     /// The credentials that came last, for a question about the whole bucket.
     pub(crate) fn latest(&self) -> Option<Keys> {
         self.latest.read().clone()

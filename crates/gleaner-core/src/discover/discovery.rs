@@ -146,7 +146,7 @@ impl Discoverer {
         for (folder, error) in &walk.unreadable {
             let is_top = *folder == Key::root();
             // A catalog's tables can be collected with no right to list the store.
-            if is_top && has_catalog && (error.is(ErrorKind::Denied) || self.is_fenced()) {
+            if is_top && has_catalog && error.is(ErrorKind::Denied) {
                 continue;
             } else if found.formats.is_empty() || (is_top && !has_catalog) {
                 return Err(error.clone());
@@ -242,10 +242,6 @@ impl Discoverer {
         let (last, is_alone) = (self.last(), self.formats.len() == 1);
         let all = self.formats.iter().map(|format| format.info());
         all.filter(move |format| is_alone || last.formats.contains(&format.name))
-    }
-
-    fn is_fenced(&self) -> bool {
-        self.formats.iter().any(|format| format.info().is_fenced)
     }
 }
 

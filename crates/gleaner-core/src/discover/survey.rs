@@ -124,7 +124,8 @@ async fn visit(
     let listing = match backend.list_folder(folder).await {
         Ok(listing) => listing,
         Err(error) => {
-            let is_expected = is_closed_by_design(folder, error.kind, formats);
+            let is_expected =
+                error.kind == ErrorKind::Denied && is_closed_by_design(folder, formats);
             visit.failure = (!is_expected).then(|| error.into());
             Listing::default()
         }
@@ -136,10 +137,6 @@ async fn visit(
                 visit.borrowers.extend(found.borrowers.into_iter().filter(|it| !it.is_empty()));
                 file_folders.extend(found.file_folders);
             }
-            Err(error)
-                if error.is(ErrorKind::Denied)
-                    && expects_refusals(formats)
-                    && *folder != Key::root() => {}
             Err(error) => _ = visit.failure.get_or_insert(error),
         }
     }
@@ -152,15 +149,11 @@ async fn visit(
     Visit { below: below.map(|folder| Place { folder, is_in_a_table }).collect(), ..visit }
 }
 
-/// Whether a folder that cannot be listed is no reason for doubt. A catalog's tables can be collected
+/// Whether a refusal to list `folder` is no reason for doubt. A catalog's tables can be collected
 /// with no right to list the store, and a volume has folders of its own that only root may read.
-fn is_closed_by_design(folder: &Key, failure: ErrorKind, formats: &[Arc<dyn Format>]) -> bool {
-    let is_top = *folder == Key::root();
+fn is_closed_by_design(folder: &Key, formats: &[Arc<dyn Format>]) -> bool {
     let is_the_volumes = is_lost_and_found(folder) || folder.ancestors().any(|it| is_hidden(&it));
-    (failure == ErrorKind::Denied && (is_top || is_the_volumes || expects_refusals(formats)))
-        || (is_top && formats.iter().any(|format| format.info().is_fenced))
-}
-
-fn expects_refusals(formats: &[Arc<dyn Format>]) -> bool {
-    formats.iter().any(|format| format.info().expects_refusals)
+    *folder == Key::root()
+        || is_the_volumes
+        || formats.iter().any(|format| format.expects_refusal(folder))
 }
