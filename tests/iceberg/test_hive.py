@@ -1,11 +1,13 @@
 """A real Hive metastore, with pyiceberg as the writer."""
 
+import signal
+
 import pytest
 from hive_metastore import ThriftHiveMetastore as calls
 from hive_metastore import ttypes
 
 from tests.harness.backends import Stores
-from tests.harness.gleaner import HEADS_ONLY, OFTEN, Exit
+from tests.harness.gleaner import HEADS_ONLY, OFTEN, RARELY, Exit
 from tests.harness.http import refusing_url
 from tests.harness.tables import EVERYTHING
 from tests.harness.waiting import eventually
@@ -16,6 +18,8 @@ from tests.operator.commands import restore
 ALTER = "alter_table_with_environment_context"
 _THROWN = ttypes.MetaException("cannot reach jdbc:mysql://db?password=hunter2")
 REFUSAL = reply(ALTER, calls.alter_table_with_environment_context_result(o2=_THROWN))
+_ON_DERBY = ttypes.MetaException("Root cause: ERROR 42818: Comparisons between 'CLOB (UCS_BASIC)'")
+CANNOT_COMPARE = reply(ALTER, calls.alter_table_with_environment_context_result(o2=_ON_DERBY))
 PATIENT = as_flags({"iceberg.hive.lock-timeout-ms": "200000"})
 
 
@@ -67,6 +71,11 @@ def held_back_tag(metastore, lake):
         metastore.point(lake, table.metadata_location)
 
     return land
+
+
+def as_on_derby(proxy):
+    """Fails each conditional update, with words from Hive 4.0.1's answer there."""
+    return lambda call: CANNOT_COMPARE if b"expected_" in call else proxy.forward(call)
 
 
 def test_a_commit_changes_three_parameters_and_the_table_lives_on(gleaner, lake, metastore):
@@ -165,16 +174,76 @@ def test_an_update_whose_reply_is_lost_is_found_to_have_landed(gleaner, lake, pr
     assert lake.store.keys == lake.reachable()
 
 
+def test_the_lock_is_kept_while_an_update_whose_connection_broke_may_land(
+    gleaner, lake, metastore, proxy, proxied
+):
+    """A load balancer hangs up while the metastore is slow."""
+    lake.churned()
+    slow = []
+    proxy.handlers[ALTER] = slow.append
+    collect = gleaner.start_on(proxied, "collect", *EVERYTHING)
+    eventually(lambda: slow, "the update")
+
+    def has_waited():
+        collect.assert_running()
+        return proxy.methods[proxy.methods.index(ALTER) :].count("heartbeat") >= 2
+
+    eventually(has_waited, "two heartbeats")
+    assert [lock.user for lock in metastore.locks(lake)] == ["gleaner"]
+    proxy.forward(slow[0])
+
+    collect.expect(Exit.DONE)
+    assert (len(lake.snapshots()), lake.store.keys) == (1, lake.reachable())
+
+
+def test_a_signal_does_not_free_the_lock_of_an_update_that_may_land(
+    gleaner, lake, metastore, proxy, proxied
+):
+    lake.churned()
+    proxy.handlers[ALTER] = lambda _: None
+    collect = gleaner.start_on(proxied, "collect", *HEADS_ONLY)
+    eventually(lambda: ALTER in proxy.methods, "the update")
+
+    collect.send(signal.SIGTERM)
+
+    assert "the table stays locked" in collect.expect(Exit.FAILED).stderr
+    (lock,) = metastore.locks(lake)
+    metastore.unlock(lock.lockid)
+
+
+@pytest.mark.parametrize("command", ["doctor", "collect", "restore", "serve"])
+def test_a_signal_in_the_wait_for_a_lock_leaves_none(gleaner, lake, metastore, command):
+    lake.churned()
+    store = lake.store.with_trash()
+    if command == "restore":
+        gleaner.collect(store, *HEADS_ONLY)
+    options = {"doctor": (), "restore": ("--ledger", lake.name())}.get(command, HEADS_ONLY)
+
+    with metastore.locked(lake):
+        if command == "serve":
+            process = gleaner.serve(store, *options, *PATIENT).process
+        else:
+            process = gleaner.start_on(store, command, *options, *PATIENT)
+        eventually(lambda: len(metastore.locks(lake)) == 2, "gleaner to ask for the lock")
+        process.send(signal.SIGTERM)
+        status = process.wait()
+
+        assert len(metastore.locks(lake)) == 1
+    assert status == (Exit.DONE if command == "serve" else Exit.BUSY)
+    assert not [key for key in store.objects.sizes() if "doctor-" in key]
+
+
 @pytest.mark.parametrize("how", ["lost", "refused"])
 def test_nothing_goes_after_an_update_that_is_not_seen_to_land(gleaner, lake, proxy, proxied, how):
     lake.churned()
     before = lake.store.keys
     proxy.handlers[ALTER] = lambda _: REFUSAL if how == "refused" else None
+    options = (*HEADS_ONLY, "--log=trace", *as_flags({"hive.alter-timeout-ms": "2000"}))
 
-    collect = gleaner.start_on(proxied, "collect", *HEADS_ONLY, "--log=trace").expect(Exit.FAILED)
+    collect = gleaner.start_on(proxied, "collect", *options).expect(Exit.FAILED)
 
     assert "hunter2" not in collect.stdout + collect.stderr
-    assert proxy.methods.count(ALTER) == (2 if how == "refused" else 1)
+    assert proxy.methods.count(ALTER) == 1
     assert before <= lake.store.keys
     assert len(contents(lake.load())) == 3
 
@@ -183,13 +252,27 @@ def test_nothing_goes_after_an_update_that_is_not_seen_to_land(gleaner, lake, pr
 def test_only_a_lock_stands_in_for_a_condition_that_the_metastore_cannot_check(
     gleaner, lake, proxy, proxied, has_locks, status
 ):
-    """The proxy fails as Hive 4.0.1 does on Derby."""
     lake.churned(properties={"engine.hive.lock-enabled": has_locks})
-    proxy.handlers[ALTER] = lambda call: REFUSAL if b"expected_" in call else proxy.forward(call)
+    proxy.handlers[ALTER] = as_on_derby(proxy)
 
     gleaner.collect(proxied, *HEADS_ONLY, expect=status)
 
     assert len(lake.snapshots()) == (1 if status == Exit.DONE else 3)
+
+
+def test_each_commit_is_conditional_whatever_befell_the_last(gleaner, lake, proxy, proxied):
+    lake.churned()
+    proxy.handlers[ALTER] = as_on_derby(proxy)
+    daemon = gleaner.serve(proxied, *HEADS_ONLY, *RARELY)
+    assert daemon.wait_for_report(lake.name()).expired == 2
+    updates = []
+    proxy.handlers[ALTER] = lambda call: updates.append(call) or proxy.forward(call)
+    append(lake.load(), 3)
+
+    daemon.run_pass(ledger=lake.name())
+
+    daemon.stop()
+    assert [b"expected_" in update for update in updates] == [True]
 
 
 def test_a_lock_whose_reply_is_lost_is_found_and_released(gleaner, lake, metastore, proxy, proxied):
@@ -203,7 +286,7 @@ def test_a_lock_whose_reply_is_lost_is_found_and_released(gleaner, lake, metasto
 
 @pytest.mark.parametrize(
     ("in_table", "in_catalog", "locks"),
-    [("false", "true", False), (None, "false", False), ("true", "false", True)],
+    [("false", "false", False), (None, "false", False), ("true", "false", True)],
 )
 def test_locks_can_be_turned_off(gleaner, lake, proxy, proxied, in_table, in_catalog, locks):
     lake.churned(properties={"engine.hive.lock-enabled": in_table} if in_table else {})
@@ -212,6 +295,15 @@ def test_locks_can_be_turned_off(gleaner, lake, proxy, proxied, in_table, in_cat
     assert gleaner.collect(proxied, *HEADS_ONLY, *flags).ledger.expired == 2
 
     assert ("lock" in proxy.methods) == locks
+
+
+def test_a_writer_that_locks_is_waited_for_where_the_table_says_no_locks(gleaner, lake, metastore):
+    """pyiceberg ignores the property."""
+    lake.churned(properties={"engine.hive.lock-enabled": "false"})
+    impatient = as_flags({"iceberg.hive.lock-timeout-ms": "100"})
+    with metastore.locked(lake):
+        gleaner.collect(lake.store, *HEADS_ONLY, *impatient, expect=Exit.BUSY)
+    assert len(contents(lake.load())) == 3
 
 
 @pytest.mark.engines

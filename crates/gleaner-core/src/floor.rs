@@ -14,6 +14,7 @@ use gleaner_format::{
 use gleaner_store::{Key, Object, Revision, Timestamp};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use crate::records::{
     envelope::Document,
@@ -187,7 +188,7 @@ impl Committer for Floored {
     }
 
     /// A version needs what the later ones reference, so the floor stops at the first that is not whole.
-    async fn recommit(&self, expiries: &[Expiry<'_>]) -> Result<Recommit> {
+    async fn recommit(&self, expiries: &[Expiry<'_>], _: &CancellationToken) -> Result<Recommit> {
         let mut wanted: HashSet<_> = expiries.iter().flat_map(|expiry| &expiry.versions).collect();
         let mut hidden = self.table.history().await?.versions;
         // A bucket dates a log's files anew as they come back, which is enough to show their versions.

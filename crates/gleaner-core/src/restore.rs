@@ -136,7 +136,7 @@ impl Restore<'_> {
         self.objects(is_whole.then_some(files.map(|file| file.key.parent()).collect())).await?;
         match history.hiding {
             Hiding::Files => self.versions(&*table, &hidden).await?,
-            Hiding::Commit(_) => self.commit(&hidden).await?,
+            Hiding::Commit(_) => self.commit(&hidden, options).await?,
         }
         let hints = self.collector.salvage().await?.history().await?.hints;
         refresh_hints(self.collector, &hints).await?;
@@ -241,7 +241,7 @@ impl Restore<'_> {
     }
 
     /// Has the catalog list the versions again, in one commit.
-    async fn commit(&mut self, hidden: &[Hidden]) -> Result<()> {
+    async fn commit(&mut self, hidden: &[Hidden], options: &PassOptions) -> Result<()> {
         let expiries: Vec<_> =
             hidden.chunk_by(|a, b| a.bin.id == b.bin.id).filter_map(expiry_of).collect();
         if expiries.is_empty() {
@@ -251,7 +251,8 @@ impl Restore<'_> {
         for _ in 0..MAX_COMMITS {
             let history = self.collector.read(&self.lock.renew().await?).await?.history().await?;
             let Some(catalog) = history.catalog() else { continue };
-            let (incomplete, is_committed) = match catalog.committer.recommit(&expiries).await? {
+            let recommit = catalog.committer.recommit(&expiries, &options.cancel);
+            let (incomplete, is_committed) = match recommit.await? {
                 Recommit::Conflict => continue,
                 Recommit::Done { incomplete } => (HashSet::<_>::from_iter(incomplete), true),
                 Recommit::Unsupported { incomplete } => (HashSet::from_iter(incomplete), false),

@@ -4,10 +4,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use gleaner_store::{Key, Timestamp};
+use tokio_util::sync::CancellationToken;
 
 use crate::{error::Result, version_id::VersionId};
 
 /// Each commit lands only if the table is still as the reading that gave this committer saw it.
+///
+/// A commit may hold a lock in its catalog, so it is never dropped half way. It ends early, and frees
+/// that lock, when its `cancel` fires.
 #[async_trait]
 pub trait Committer: Send + Sync {
     /// What else a commit that hid `expiring` could remove. If any of it is due, a commit is
@@ -22,12 +26,16 @@ pub trait Committer: Send + Sync {
 
     /// Fails if the catalog would not allow a commit. It changes nothing, and answers false if there
     /// is no way to ask.
-    async fn try_commit(&self) -> Result<bool> {
+    async fn try_commit(&self, _cancel: &CancellationToken) -> Result<bool> {
         Ok(false)
     }
 
     /// Lists the versions of `expiries`, which are newest first, again. It moves no head.
-    async fn recommit(&self, expiries: &[Expiry<'_>]) -> Result<Recommit>;
+    async fn recommit(
+        &self,
+        expiries: &[Expiry<'_>],
+        cancel: &CancellationToken,
+    ) -> Result<Recommit>;
 }
 
 /// Something in a table's metadata that no kept version uses.
@@ -54,6 +62,7 @@ pub struct CommitTerms<'a> {
     pub writer_grace: Duration,
     /// The volume is full, and no lease can be taken until the commit's objects have gone.
     pub is_out_of_space: bool,
+    pub cancel: &'a CancellationToken,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

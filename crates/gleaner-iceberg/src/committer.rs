@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use gleaner_format::{
     Commit, CommitTerms, Committer, Error, Expiry, Recommit, Result, Upkeep, VersionId,
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     change::{Change, Item, Unused},
@@ -44,15 +45,20 @@ impl Committer for LoadedTable {
             return Ok(Commit::Landed { lost_refs: Vec::new() });
         }
         ensure_no_recent_rival(self, terms.writer_grace)?;
-        self.handle.warehouse.catalog.commit(&self.handle.entry.id, &self.file, &change).await
+        let catalog = &self.handle.warehouse.catalog;
+        catalog.commit(&self.handle.entry.id, &self.file, &change, terms.cancel).await
     }
 
-    async fn try_commit(&self) -> Result<bool> {
-        self.handle.warehouse.catalog.try_commit(&self.handle.entry.id).await
+    async fn try_commit(&self, cancel: &CancellationToken) -> Result<bool> {
+        self.handle.warehouse.catalog.try_commit(&self.handle.entry.id, cancel).await
     }
 
-    async fn recommit(&self, expiries: &[Expiry<'_>]) -> Result<Recommit> {
-        recommit(self, expiries).await
+    async fn recommit(
+        &self,
+        expiries: &[Expiry<'_>],
+        cancel: &CancellationToken,
+    ) -> Result<Recommit> {
+        recommit(self, expiries, cancel).await
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use gleaner_format::{Commit, Error, Expiry, Recommit, ResolvedPath, Result, VersionId};
 use gleaner_store::Key;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     change::Change,
@@ -26,13 +27,21 @@ struct Restorer<'a> {
     restored: RestoredEntries,
 }
 
-pub(crate) async fn recommit(table: &LoadedTable, expiries: &[Expiry<'_>]) -> Result<Recommit> {
+pub(crate) async fn recommit(
+    table: &LoadedTable,
+    expiries: &[Expiry<'_>],
+    cancel: &CancellationToken,
+) -> Result<Recommit> {
     let (manifests, restored) = Default::default();
-    Restorer { table, files: table.files(), manifests, restored }.run(expiries).await
+    Restorer { table, files: table.files(), manifests, restored }.run(expiries, cancel).await
 }
 
 impl Restorer<'_> {
-    async fn run(mut self, expiries: &[Expiry<'_>]) -> Result<Recommit> {
+    async fn run(
+        mut self,
+        expiries: &[Expiry<'_>],
+        cancel: &CancellationToken,
+    ) -> Result<Recommit> {
         let (catalog, current) = (&self.table.handle.warehouse.catalog, &self.table.file);
         let definitions =
             Document::parse(&current.json).and_then(|document| Definitions::of(&document));
@@ -56,7 +65,7 @@ impl Restorer<'_> {
             self.restored.cut_log_at_hole(&current.metadata);
             let change = Change { restored: self.restored, ..Change::default() };
             if let Commit::Conflict =
-                catalog.commit(&self.table.handle.entry.id, current, &change).await?
+                catalog.commit(&self.table.handle.entry.id, current, &change, cancel).await?
             {
                 return Ok(Recommit::Conflict);
             }

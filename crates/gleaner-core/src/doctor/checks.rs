@@ -5,9 +5,10 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::ready, stream};
 use gleaner_format::{Catalog, Error, Hiding, Kind, ReadMode, Result, duration};
 use gleaner_store::{Copied, Disposal, Key, Object, Removal};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     finding::{Check, Finding, Verdict},
@@ -21,11 +22,13 @@ const MAX_CLOCK_ERROR: Duration = Duration::from_secs(5);
 const DECLINED: &str = "a copy would get another encryption key or storage class, so removed \
                         objects stay in place until their purge";
 
-/// Answers with the findings of all `tables`, which are of one store.
-pub async fn examine(tables: &[Collector]) -> Vec<Finding> {
+/// Answers with the findings of all `tables`, which are of one store. Once `cancel` has fired no
+/// table begins, and those that have begun still clear their objects away.
+pub async fn examine(tables: &[Collector], cancel: &CancellationToken) -> Vec<Finding> {
     let has_tried_expiry = AtomicBool::new(false);
-    let examine = |table| Box::pin(Examination::new(table).run(&has_tried_expiry));
-    let findings = stream::iter(tables).map(examine).buffered(TABLES_AT_ONCE).concat().await;
+    let examine = |table| Box::pin(Examination::new(table).run(&has_tried_expiry, cancel));
+    let begun = stream::iter(tables).take_while(|_| ready(!cancel.is_cancelled()));
+    let findings = begun.map(examine).buffered(TABLES_AT_ONCE).concat().await;
     // Tables may share the folder above their homes, so none goes until all are done.
     for table in tables {
         let home = &table.info().home;
@@ -55,7 +58,11 @@ impl<'a> Examination<'a> {
         Self { table, scratch: Scratch::new(table), findings: Vec::new() }
     }
 
-    async fn run(mut self, has_tried_expiry: &AtomicBool) -> Vec<Finding> {
+    async fn run(
+        mut self,
+        has_tried_expiry: &AtomicBool,
+        cancel: &CancellationToken,
+    ) -> Vec<Finding> {
         // A write in the home of a table that has been dropped would bring its folder back.
         if let Err(error) = self.table.table.ensure_collectable().await {
             match error.kind() {
@@ -71,7 +78,7 @@ impl<'a> Examination<'a> {
         self.note(Check::ConditionalWrite, write_conditionally(self.table).await);
         Box::pin(self.try_objects(file, has_tried_expiry)).await;
         if let Some(catalog) = catalog {
-            let verdict = match catalog.committer.try_commit().await {
+            let verdict = match catalog.committer.try_commit(cancel).await {
                 Ok(false) => Verdict::Skipped("a commit is a new file in the table".into()),
                 tried => tried.map(drop).into(),
             };

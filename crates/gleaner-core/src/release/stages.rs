@@ -262,6 +262,7 @@ impl<'c, 'a> SliceRelease<'c, 'a> {
             upkeep: &plan.upkeep,
             writer_grace: plan.policy.writer_grace,
             is_out_of_space: self.cx.out_of_space_until.is_some(),
+            cancel: &self.cx.options.cancel,
         };
         let Commit::Landed { lost_refs } =
             self.cx.remover.sweep.commit(catalog, &expiring, terms).await?

@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use gleaner_format::{Commit, Result};
+use tokio_util::sync::CancellationToken;
 
 use super::{entry::TableId, listing::CatalogListing};
 use crate::{change::Change, metadata_file::MetadataFile};
@@ -40,11 +41,16 @@ pub(crate) trait Catalog: Send + Sync {
 
     /// The request is never sent twice, so after an error nobody knows whether it has landed, or
     /// will.
-    async fn commit(&self, table: &TableId, base: &MetadataFile, change: &Change)
-    -> Result<Commit>;
+    async fn commit(
+        &self,
+        table: &TableId,
+        base: &MetadataFile,
+        change: &Change,
+        cancel: &CancellationToken,
+    ) -> Result<Commit>;
 
     /// See [`gleaner_format::Committer::try_commit`].
-    async fn try_commit(&self, _table: &TableId) -> Result<bool> {
+    async fn try_commit(&self, _table: &TableId, _cancel: &CancellationToken) -> Result<bool> {
         Ok(false)
     }
 }

@@ -5,6 +5,7 @@ use gleaner_format::{Error, Result};
 use gleaner_store::Connector;
 use reqwest::{Request, Url};
 use serde_json::{Map, Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     client::address_of,
@@ -191,7 +192,7 @@ impl PointerStore for Glue {
     }
 
     /// An update replaces the whole definition, so this names a table beside it that does not exist.
-    async fn try_swap(&self, table: &TableId) -> Result<()> {
+    async fn try_swap(&self, table: &TableId, _: &CancellationToken) -> Result<()> {
         let absent = json!({"Name": format!("gleaner_doctor_{}", uuid::Uuid::new_v4().simple())});
         let update = json!({"DatabaseName": table.namespace.concat(), "TableInput": absent});
         let answer = self.http.send(self.request("UpdateTable", update).await?).await?;

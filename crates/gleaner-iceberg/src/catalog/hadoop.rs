@@ -8,6 +8,7 @@ use gleaner_format::{
 };
 use gleaner_store::{Key, Listing, Location};
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     client::Catalog,
@@ -228,6 +229,7 @@ impl Catalog for Hadoop {
         table: &TableId,
         base: &MetadataFile,
         change: &Change,
+        _: &CancellationToken,
     ) -> Result<Commit> {
         let backend = &self.files.backend;
         let next = rewrite::next_file(base, change, backend.now())?;

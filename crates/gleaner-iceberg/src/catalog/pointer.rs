@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
 use gleaner_format::{Commit, Error, Result, fingerprint};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     client::Catalog,
@@ -37,9 +38,11 @@ pub(super) trait PointerStore: Send + Sync {
     async fn swap(&self, table: &TableId, swap: Swap) -> Result<bool>;
 
     /// Fails if a swap would not be allowed. It swaps from a path that no table points at.
-    async fn try_swap(&self, table: &TableId) -> Result<()> {
+    async fn try_swap(&self, table: &TableId, cancel: &CancellationToken) -> Result<()> {
         let (old, new) = ("gleaner-doctor".into(), "gleaner-doctor".into());
-        self.swap(table, Swap { old, new, ..Swap::default() }).await.map(drop)
+        self.swap(table, Swap { old, new, cancel: cancel.clone(), ..Swap::default() })
+            .await
+            .map(drop)
     }
 }
 
@@ -52,6 +55,8 @@ pub(super) struct Swap {
     pub(super) properties: HashMap<String, String>,
     /// How many the new file lists.
     pub(super) snapshots: usize,
+    /// Ends a wait for the catalog's lock.
+    pub(super) cancel: CancellationToken,
 }
 
 pub(super) struct PointerCatalog<P> {
@@ -102,8 +107,8 @@ impl<P: PointerStore> Catalog for PointerCatalog<P> {
         Ok(None)
     }
 
-    async fn try_commit(&self, table: &TableId) -> Result<bool> {
-        self.pointers.try_swap(table).await.map(|()| true)
+    async fn try_commit(&self, table: &TableId, cancel: &CancellationToken) -> Result<bool> {
+        self.pointers.try_swap(table, cancel).await.map(|()| true)
     }
 
     /// Whatever the outcome, the new file stays: if the swap did not land, it is an orphan.
@@ -112,6 +117,7 @@ impl<P: PointerStore> Catalog for PointerCatalog<P> {
         table: &TableId,
         base: &MetadataFile,
         change: &Change,
+        cancel: &CancellationToken,
     ) -> Result<Commit> {
         let (backend, folder) = (&self.files.backend, metadata_folder(&base.metadata));
         let next = rewrite::next_file(base, change, backend.now())?;
@@ -125,7 +131,8 @@ impl<P: PointerStore> Catalog for PointerCatalog<P> {
             return Ok(Commit::Conflict);
         }
         let (old, properties) = (base.path.clone(), base.metadata.properties.clone());
-        let swap = Swap { old, new: file, properties, snapshots: next.snapshots };
+        let swap =
+            Swap { old, new: file, properties, snapshots: next.snapshots, cancel: cancel.clone() };
         Ok(match self.pointers.swap(table, swap).await? {
             true => Commit::Landed { lost_refs: Vec::new() },
             false => Commit::Conflict,

@@ -10,6 +10,7 @@ use gleaner_format::{
     Succession, TableFolder, TableInfo, TableState, Tables, Upkeep, Version, VersionId,
 };
 use gleaner_store::{Backend, Clock, ErrorKind, Key, Listing, Object, StoreError, Timestamp};
+use tokio_util::sync::CancellationToken;
 
 use super::writer;
 use crate::{
@@ -311,7 +312,7 @@ impl Committer for State {
         })
     }
 
-    async fn recommit(&self, expiries: &[Expiry<'_>]) -> Result<Recommit> {
+    async fn recommit(&self, expiries: &[Expiry<'_>], _: &CancellationToken) -> Result<Recommit> {
         let (mut earlier, mut ids) = (Vec::new(), Vec::new());
         for expiry in expiries {
             earlier.extend(

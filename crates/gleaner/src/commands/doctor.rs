@@ -5,6 +5,7 @@ use gleaner_core::{
     doctor::{self, Check, Finding, Verdict},
 };
 use gleaner_format::Kind;
+use tokio_util::sync::CancellationToken;
 
 use super::tables::open_store;
 use crate::{
@@ -12,6 +13,7 @@ use crate::{
     exit::{Exit, Failure, Result},
     open::{OpenStore, Purpose},
     output,
+    signals::Signals,
 };
 
 pub(super) async fn run(args: &Doctor) -> Result<Exit> {
@@ -39,7 +41,13 @@ async fn examine(opened: &OpenStore) -> Result<Vec<Finding>> {
     };
     let selected = found.tables.iter().filter(|table| opened.store.selects(table));
     let tables = selected.map(|table| Collector::new(&opened.store, table));
-    let findings = doctor::examine(&tables.collect::<Result<Vec<_>, _>>()?).await;
+    let (tables, cancel) = (tables.collect::<Result<Vec<_>, _>>()?, CancellationToken::new());
+    let examining = doctor::examine(&tables, &cancel);
+    let findings = Signals::listen()?.run_with_grace(&cancel, examining).await;
+    let findings = findings.ok_or_else(Failure::stalled)?;
+    if cancel.is_cancelled() {
+        return Err(Failure::new(Exit::Busy, "stopped by a signal. Run it again"));
+    }
     if findings.iter().all(|finding| matches!(finding.verdict, Verdict::Skipped(_))) {
         return Err(Failure::usage(
             "there is no table to try anything on. `gleaner plan` shows which were found, and \

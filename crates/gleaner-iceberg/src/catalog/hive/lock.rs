@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use futures::future::join;
 use gleaner_format::{Error, Result};
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::{
@@ -12,6 +14,8 @@ use super::{
 };
 use crate::catalog::http::REQUEST_TIMEOUT;
 
+/// The catalog property that turns locks off.
+pub(super) const LOCK_ENABLED: &str = "iceberg.engine.hive.lock-enabled";
 const EXCLUSIVE: i32 = 3;
 const TABLE_LEVEL: i32 = 2;
 const NO_TRANSACTION: i32 = 6;
@@ -19,6 +23,8 @@ const ACQUIRED: i64 = 1;
 const WAITING: i64 = 2;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_millis(500);
+/// A lock lasts 5 minutes without one by default, but a metastore can be set to far less.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// It must be released. Some metastores never expire a lock, and it keeps every writer out.
 #[must_use]
@@ -34,6 +40,7 @@ impl<'a> Lock<'a> {
         database: &str,
         table: &str,
         patience: Duration,
+        cancel: &CancellationToken,
     ) -> Result<Self> {
         let agent = format!("gleaner-{}", Uuid::new_v4());
         let component = Value::of([
@@ -62,7 +69,8 @@ impl<'a> Lock<'a> {
             }
         };
         let lock = Self { connections, id };
-        match lock.wait(state, patience).await {
+        let waited = cancel.run_until_cancelled(lock.wait(state, patience)).await;
+        match waited.unwrap_or(Err(Error::Cancelled)) {
             Ok(()) => Ok(lock),
             Err(error) => {
                 lock.release().await;
@@ -97,6 +105,35 @@ impl<'a> Lock<'a> {
             .map_err(|thrown| self.connections.refused("keep the table's lock", &thrown))
     }
 
+    /// Keeps the lock alive while `update` runs. A signal does not end that, since a lock that stays
+    /// only delays the writers, and an update that lands without it can undo their commits.
+    pub(super) async fn keep_during<T>(
+        &self,
+        update: impl Future<Output = T>,
+        cancel: &CancellationToken,
+    ) -> T {
+        let beating = async {
+            loop {
+                sleep(HEARTBEAT_INTERVAL).await;
+                // The heartbeat that follows the update tells whether the lock has lasted.
+                let _ = self.heartbeat().await;
+            }
+        };
+        let warning = async {
+            cancel.cancelled().await;
+            sleep(HEARTBEAT_INTERVAL).await;
+            tracing::warn!(
+                lock = self.id,
+                "an update may still land, so the table stays locked. If gleaner exits first, the \
+                 lock stays in the metastore until it expires or is removed"
+            );
+        };
+        tokio::select! {
+            done = update => done,
+            (never, ()) = join(beating, warning) => never,
+        }
+    }
+
     pub(super) async fn release(self) {
         let error = match self.connections.ask("unlock", &self.request()).await {
             // NoSuchLockException
@@ -125,7 +162,8 @@ fn request<const N: usize>(fields: [(i16, Value); N]) -> Value {
 }
 
 fn id_and_state(connections: &Connections, answer: Answer) -> Result<(i64, i64)> {
-    let response = answer.map_err(|thrown| connections.refused("lock the table", &thrown))?;
+    let action = || format!("lock the table (if it has no locks, set {LOCK_ENABLED}=false)");
+    let response = answer.map_err(|thrown| connections.refused(&action(), &thrown))?;
     let number = |id| response.as_ref()?.field(id)?.as_number();
     number(1).zip(number(2)).ok_or_else(|| connections.not_understood())
 }

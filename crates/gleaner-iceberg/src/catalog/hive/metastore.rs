@@ -1,6 +1,6 @@
 //! The metastore's calls for tables. The numbers are the field ids of `hive_metastore.thrift`.
 
-use std::{sync::atomic::AtomicBool, time::Duration};
+use std::time::Duration;
 
 use gleaner_format::Result;
 
@@ -16,14 +16,11 @@ use crate::catalog::{
 const PARAMETERS: i16 = 9;
 /// Without this capability, one insert-only table makes Hive 3 refuse its whole batch.
 const INSERT_ONLY_TABLES: i32 = 2;
-/// gleaner holds the table's lock while it waits, since an update that is still running could
-/// overwrite the next writer's. This is less than the 5 minutes that a lock lasts by default.
-const ALTER_TIMEOUT: Duration = Duration::from_mins(4);
 
 pub(super) struct Metastore {
     pub(super) connections: Connections,
-    /// It has failed a conditional update, and then taken the plain one.
-    pub(super) needs_plain_updates: AtomicBool,
+    /// For how long after it was sent an update may still land.
+    pub(super) alter_timeout: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -112,7 +109,7 @@ impl Metastore {
             (4, Value::of([(1, Value::text_map(context))])),
         ]);
         let method = "alter_table_with_environment_context";
-        self.connections.send(method, &arguments, ALTER_TIMEOUT).await
+        self.connections.send(method, &arguments, self.alter_timeout).await
     }
 
     /// Hive 2.3 added a `_req` form of `method`, and Hive 4.0.1 removed the plain one.

@@ -13,8 +13,9 @@ use gleaner_format::{Error, Result};
 use gleaner_store::ErrorKind;
 
 use self::{
-    commit::Commit,
+    commit::{Commit, Locking},
     connection::{Connections, Exception, KERBEROS_REMEDY},
+    lock::LOCK_ENABLED,
     metastore::Metastore,
 };
 use super::{
@@ -28,12 +29,15 @@ use crate::tasks::join_buffered;
 /// Java waits 3 minutes. But a pass has its window open, and that keeps leased writers waiting.
 const USUAL_LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 const LOCK_TIMEOUT: &str = "iceberg.hive.lock-timeout-ms";
+/// The table's writers are locked out for this long if an update gets no answer.
+const USUAL_ALTER_TIMEOUT: Duration = Duration::from_mins(4);
+const ALTER_TIMEOUT: &str = "hive.alter-timeout-ms";
 const TABLES_IN_A_BATCH: usize = 50;
 const MAX_LISTINGS: usize = 3;
 
 pub(super) struct Hive {
     metastore: Arc<Metastore>,
-    /// For a table that does not say.
+    /// The catalog's own setting. A table can turn locks on against it, but not off.
     takes_locks: bool,
     lock_timeout: Duration,
 }
@@ -44,15 +48,19 @@ impl Hive {
             let cause = "the catalog sets hive.kerberos-authentication";
             return Err(Error::usage(cause, KERBEROS_REMEDY));
         }
-        let millis = properties.get(LOCK_TIMEOUT).map(str::parse).transpose().map_err(|_| {
-            let cause = format!("the catalog property {LOCK_TIMEOUT} must be a whole number");
-            Error::usage(cause, "Correct it, or leave it out")
-        })?;
+        let timeout = |name: &str| {
+            let millis = properties.get(name).map(str::parse).transpose().map_err(|_| {
+                let cause = format!("the catalog property {name} must be a whole number");
+                Error::usage(cause, "Correct it, or leave it out")
+            });
+            millis.map(|millis| millis.map(Duration::from_millis))
+        };
+        let alter_timeout = timeout(ALTER_TIMEOUT)?.unwrap_or(USUAL_ALTER_TIMEOUT);
         let connections = Connections::new(uris, properties.get("ugi"))?;
         Ok(Self {
-            metastore: Arc::new(Metastore { connections, needs_plain_updates: false.into() }),
-            takes_locks: properties.boolean("iceberg.engine.hive.lock-enabled")?.unwrap_or(true),
-            lock_timeout: millis.map_or(USUAL_LOCK_TIMEOUT, Duration::from_millis),
+            metastore: Arc::new(Metastore { connections, alter_timeout }),
+            takes_locks: properties.boolean(LOCK_ENABLED)?.unwrap_or(true),
+            lock_timeout: timeout(LOCK_TIMEOUT)?.unwrap_or(USUAL_LOCK_TIMEOUT),
         })
     }
 
@@ -118,15 +126,17 @@ impl PointerStore for Hive {
     }
 
     async fn swap(&self, table: &TableId, swap: Swap) -> Result<bool> {
-        // Java reads all but "true" as false. A needless lock does no harm, so here only "false" is.
-        let is_on = |setting: &String| !setting.eq_ignore_ascii_case("false");
-        let takes_lock = swap.properties.get("engine.hive.lock-enabled").map(is_on);
-        let patience = takes_lock.unwrap_or(self.takes_locks).then_some(self.lock_timeout);
+        let in_table = swap.properties.get("engine.hive.lock-enabled");
+        // Java reads all but "true" as false, and then takes no lock. pyiceberg locks regardless.
+        let all_writers_lock =
+            in_table.map_or(self.takes_locks, |setting| setting.eq_ignore_ascii_case("true"));
+        let locking = (self.takes_locks || all_writers_lock)
+            .then_some(Locking { patience: self.lock_timeout, all_writers_lock });
         let (metastore, table) = (self.metastore.clone(), table.clone());
         // On a task of its own, the commit gets as far as the unlock even if its pass is dropped.
         let commit = tokio::spawn(async move {
             let (database, table) = (&table.namespace.concat(), &table.name);
-            Commit { metastore: &metastore, database, table, swap: &swap }.run(patience).await
+            Commit { metastore: &metastore, database, table, swap: &swap }.run(locking).await
         });
         let connections = &self.metastore.connections;
         commit.await.map_err(|cause| connections.error(ErrorKind::Unavailable, cause))?

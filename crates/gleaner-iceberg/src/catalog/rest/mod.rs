@@ -16,6 +16,7 @@ use async_trait::async_trait;
 use gleaner_format::{Commit, Error, Result};
 use serde::Deserialize;
 use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
 
 use self::{
     loader::{Loader, TableResponse},
@@ -196,7 +197,7 @@ impl Catalog for Rest {
         self.loader.load(&self.path_of(table).await?).await
     }
 
-    async fn try_commit(&self, table: &TableId) -> Result<bool> {
+    async fn try_commit(&self, table: &TableId, _: &CancellationToken) -> Result<bool> {
         let answer = self.session.post(&self.path_of(table).await?, &trial::request(table)).await?;
         trial::judge(&answer).map(|()| true)
     }
@@ -206,6 +207,7 @@ impl Catalog for Rest {
         table: &TableId,
         base: &MetadataFile,
         change: &Change,
+        _: &CancellationToken,
     ) -> Result<Commit> {
         // No requirement can say that there is no new ref, and a server drops a tag along with its
         // snapshot. Looking again now leaves such a tag only the time of one request to appear in.
