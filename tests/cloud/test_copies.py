@@ -109,6 +109,51 @@ def test_a_bin_whose_copies_would_be_under_another_key_stays(gleaner: Gleaner, s
     assert not stays_and_then_goes(gleaner, store, ORPHAN)
 
 
+def test_one_object_under_its_own_key_stays_and_the_others_move(
+    gleaner: Gleaner, stores: Stores, proxy: Proxy
+):
+    store = dataset(stores).behind(proxy)
+    store.objects.write("t.lance/data/z.lance", CONTENTS)
+    encrypt(store, ORPHAN)
+
+    assert stays_and_then_goes(gleaner, store, ORPHAN) == {"data/z.lance"}
+
+    assert not [
+        request for request in proxy.requests if request.copies and "orphan" in request.path
+    ]
+
+
+@pytest.mark.backends("azure", "google")
+def test_so_does_one_that_is_listed_with_a_key(gleaner: Gleaner, stores: Stores, proxy: Proxy):
+    """Neither server has keys, so the proxy gives one to `ORPHAN`, where the real ones show it."""
+    store = dataset(stores).behind(proxy)
+    for name in "az":
+        store.objects.write(f"t.lance/data/{name}.lance", CONTENTS)
+
+    def with_a_key(request: Request) -> Reply:
+        reply, key = proxy.forward(request), b'"kmsKeyName": "own", '
+        body, headers = reply.body, dict(reply.headers)
+        if request.method == "HEAD" and request.path.endswith(ORPHAN):
+            headers["x-ms-encryption-scope"] = "own"
+        elif request.query.get("comp") == "list":
+            scope = rb"\g<0><EncryptionScope>own</EncryptionScope>"
+            body = re.sub(rb"orphan.lance</Name><Properties>", scope, body)
+        elif "kmsKeyName" in request.query.get("fields", ""):
+            name = f'"name": "p/{ORPHAN}"'.encode()
+            is_it = request.path.endswith(ORPHAN)
+            body = body.replace(b"{", b"{" + key, 1) if is_it else body.replace(name, key + name)
+        return replace(reply, body=body, headers=headers)
+
+    proxy.intercept(everything, with_a_key)
+
+    assert stays_and_then_goes(gleaner, store, ORPHAN) == {"data/a.lance", "data/z.lance"}
+    assert not [
+        request
+        for request in proxy.requests
+        if request.path.endswith("/a.lance") and request.method != "DELETE"
+    ]
+
+
 @pytest.mark.backends("versioned")
 def test_a_put_back_keeps_the_key(gleaner: Gleaner, stores: Stores):
     store = dataset(stores)

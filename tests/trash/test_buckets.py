@@ -213,7 +213,7 @@ def test_a_pass_that_is_tried_again_makes_no_second_copy(
 
 
 @pytest.mark.backends("s3", "google")
-def test_a_copy_and_the_last_look_add_at_most_1_1_requests_for_each_object(
+def test_the_trash_adds_a_copy_for_each_object_and_on_s3_a_head(
     gleaner: Gleaner, stores: Stores, proxy: Proxy
 ):
     def requests(*options: str) -> tuple[int, int]:
@@ -228,7 +228,8 @@ def test_a_copy_and_the_last_look_add_at_most_1_1_requests_for_each_object(
     (objects, without), (copied, with_trash) = requests(*LEASED, "--undo", "0s"), requests()
 
     assert copied == objects > 300
-    assert objects <= with_trash - without <= 1.1 * objects
+    each = 2 if stores.backend == "s3" else 1
+    assert each * objects <= with_trash - without <= (each + 0.1) * objects
 
 
 def test_a_purge_asks_about_no_single_object(gleaner: Gleaner, stores: Stores, proxy: Proxy):

@@ -72,6 +72,8 @@ impl Requests {
                 all.later_deletes += deletes(garbage);
             }
         }
+        // Only the object itself tells its encryption key on S3, so each is asked before its copy.
+        all.reads += if is_s3 { all.copies } else { 0 };
         all.total = all.lists + all.reads + all.writes + all.copies + all.deletes;
         all
     }

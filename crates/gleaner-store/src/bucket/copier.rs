@@ -44,9 +44,12 @@ pub(crate) trait Copier: Send + Sync {
         like: Option<&Storage>,
     ) -> Result<(), Failure>;
 
-    /// Whether each of `keys` may be outside the standard class.
-    async fn may_be_cold(&self, client: &ObjectClient, keys: &[Key]) -> Result<Vec<bool>> {
-        let is_noted = |key| client.transport.cold.may_hold(client.prefix.join(key).as_str());
+    /// Whether [`Self::may_be_unusual`] knows about encryption too.
+    fn lists_encryption(&self) -> bool;
+
+    /// Whether each of `keys` may be outside the standard class, or is listed with an encryption key.
+    async fn may_be_unusual(&self, client: &ObjectClient, keys: &[Key]) -> Result<Vec<bool>> {
+        let is_noted = |key| client.transport.unusual.may_hold(client.prefix.join(key).as_str());
         Ok(keys.iter().map(is_noted).collect())
     }
 }

@@ -28,69 +28,88 @@ pub(super) struct CheckedCopier<'a> {
     pub(super) records: &'a dyn Records,
 }
 
-/// Which properties of a copy are checked. Each check costs a request.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Checks {
+/// What is asked about a copy. Each question costs a request.
+#[derive(Clone, Copy)]
+enum Checks<'a> {
+    /// A listing has shown that the source is stored as copies are.
     None,
-    Class,
-    ClassAndKey,
+    /// The source is compared with how an earlier copy was stored.
+    Source(&'a Storage),
+    /// The source is compared with its own copy.
+    SourceAndCopy,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 enum Outcome {
     One(Copied),
+    /// The copy is made, and was found to be stored so.
+    Checked(Storage),
     /// The copy was declined for a reason that usually holds for the table's other objects too.
     AllDeclined,
 }
 
 impl Outcome {
     fn copied(self) -> Copied {
-        if let Self::One(copied) = self { copied } else { Copied::Declined }
+        match self {
+            Self::One(copied) => copied,
+            Self::Checked(_) => Copied::Done,
+            Self::AllDeclined => Copied::Declined,
+        }
     }
 }
 
 impl CheckedCopier<'_> {
     pub(super) async fn copy(&self, from: &Object, to: &Key) -> Result<Copied> {
-        self.copy_with(from, to, Checks::ClassAndKey).await.map(Outcome::copied)
+        self.copy_with(from, to, Checks::SourceAndCopy).await.map(Outcome::copied)
     }
 
     pub(super) async fn copy_all(&self, copies: &[(&Object, Key)]) -> Result<Vec<Copied>> {
-        let one = async |at: usize, checks| match self
-            .copy_with(copies[at].0, &copies[at].1, checks)
-            .await
-        {
-            Err(error) if error.kind == ErrorKind::Denied => Ok(Outcome::AllDeclined),
-            outcome => outcome,
-        };
         let keys: Vec<_> = copies.iter().map(|(from, _)| from.key.clone()).collect();
-        let may_be_cold = self.copier.may_be_cold(self.client, &keys).await?;
+        let may_be_unusual = self.copier.may_be_unusual(self.client, &keys).await?;
         let mut outcomes = vec![Copied::Declined; copies.len()];
-        let (cold, mut rest): (Vec<_>, Vec<_>) = (0..copies.len()).partition(|at| may_be_cold[*at]);
+        let (mut unusual, mut rest): (Vec<_>, Vec<_>) =
+            (0..copies.len()).partition(|at| may_be_unusual[*at]);
+        if rest.is_empty() {
+            rest.extend(unusual.pop());
+        }
 
         // Make the first copy alone, and check it in full. It shows which encryption key and class
-        // the bucket gives to copies, so the others need no request but the copy itself.
-        while let Some(at) = rest.pop() {
-            let Outcome::One(copied) = one(at, Checks::ClassAndKey).await? else {
-                let (store, objects) = (&self.client.service.name, copies.len());
-                tracing::info!(store, objects, "a copy was denied, or got another key or class");
-                return Ok(outcomes);
+        // the bucket gives to copies, so the other copies need not be asked about.
+        let mut of_copies = None;
+        while of_copies.is_none()
+            && let Some(at) = rest.pop()
+        {
+            outcomes[at] = match self.copy_unless_denied(&copies[at], Checks::SourceAndCopy).await?
+            {
+                Outcome::One(copied) => copied,
+                Outcome::Checked(storage) => {
+                    of_copies = Some(storage);
+                    Copied::Done
+                }
+                Outcome::AllDeclined => {
+                    let (store, objects) = (&self.client.service.name, copies.len());
+                    tracing::info!(
+                        store,
+                        objects,
+                        "a copy was denied, or got another key or class"
+                    );
+                    return Ok(outcomes);
+                }
             };
-            outcomes[at] = copied;
-            if copied == Copied::Done {
-                break;
-            }
         }
-        let cold_checks =
-            if outcomes.contains(&Copied::Done) { Checks::Class } else { Checks::ClassAndKey };
-        let rest = rest.into_iter().map(|at| (at, Checks::None));
-        let rest: Vec<_> = rest.chain(cold.into_iter().map(|at| (at, cold_checks))).collect();
+        let checks = of_copies.as_ref().map_or(Checks::SourceAndCopy, Checks::Source);
+        let listing_suffices = self.copier.lists_encryption()
+            && of_copies.as_ref().is_some_and(|storage| storage.key.is_none());
+        let rest = rest.into_iter().map(|at| (at, !listing_suffices));
+        let rest: Vec<_> = rest.chain(unusual.into_iter().map(|at| (at, true))).collect();
 
         // After a failure no new copy starts. Those that have started are awaited, so that each can
         // clean up after itself.
         let (has_failed, mut failure) = (AtomicBool::new(false), None);
         let going = stream::iter(rest).take_while(|_| ready(!has_failed.load(Ordering::Relaxed)));
-        let one = &one;
-        let made = going.map(|(at, checks)| async move { (at, one(at, checks).await) });
+        let made = going.map(|(at, is_checked)| async move {
+            let checks = if is_checked { checks } else { Checks::None };
+            (at, self.copy_unless_denied(&copies[at], checks).await)
+        });
         let mut made = made.buffer_unordered(COPIES_AT_ONCE).boxed();
         while let Some((at, outcome)) = made.next().await {
             // Some copy may always be ready, and the pass renews its lock on this same task. So
@@ -125,7 +144,18 @@ impl CheckedCopier<'_> {
         }
     }
 
-    async fn copy_with(&self, from: &Object, to: &Key, checks: Checks) -> Result<Outcome> {
+    async fn copy_unless_denied(
+        &self,
+        (from, to): &(&Object, Key),
+        checks: Checks<'_>,
+    ) -> Result<Outcome> {
+        match self.copy_with(from, to, checks).await {
+            Err(error) if error.kind == ErrorKind::Denied => Ok(Outcome::AllDeclined),
+            outcome => outcome,
+        }
+    }
+
+    async fn copy_with(&self, from: &Object, to: &Key, checks: Checks<'_>) -> Result<Outcome> {
         if self.client.is_too_long(to) {
             return Ok(Outcome::One(Copied::Declined));
         }
@@ -135,7 +165,8 @@ impl CheckedCopier<'_> {
                 Checks::None => Storage::default(),
                 _ => copier.storage(&source.path, source.version).await?,
             };
-            if !is_standard(&storage.class) {
+            let would_change = matches!(checks, Checks::Source(copy) if !is_like(copy, &storage));
+            if would_change || !is_standard(&storage.class) {
                 return Ok(None);
             }
             retry_if_too_soon(|| copier.copy(&source, &target, None)).await.map(|()| Some(storage))
@@ -151,13 +182,13 @@ impl CheckedCopier<'_> {
             }
             _ => return Ok(Outcome::One(Copied::Declined)),
         };
-        if checks != Checks::ClassAndKey {
+        if !matches!(checks, Checks::SourceAndCopy) {
             return Ok(Outcome::One(Copied::Done));
         }
-        let made = copier.storage(&target, None).await;
-        if made.as_ref().is_ok_and(|copy| is_like(copy, &original)) {
-            return Ok(Outcome::One(Copied::Done));
-        }
+        let made = match copier.storage(&target, None).await {
+            Ok(copy) if is_like(&copy, &original) => return Ok(Outcome::Checked(copy)),
+            made => made,
+        };
         self.records.remove(to).await?;
         made.map_err(|failure| self.client.service.error(Action::Read, to, &failure))?;
         Ok(Outcome::AllDeclined)

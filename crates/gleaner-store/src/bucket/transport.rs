@@ -20,7 +20,7 @@ use object_store::{
 };
 
 use super::{
-    classes::ColdKeys,
+    classes::UnusualKeys,
     clock::{LocalTime, StoreClock},
 };
 use crate::{
@@ -39,7 +39,7 @@ const AZURE_COPY_SOURCE: &str = "x-ms-copy-source";
 #[derive(Clone, Debug)]
 pub(crate) struct Transport {
     pub(super) clock: Arc<StoreClock>,
-    pub(super) cold: Arc<ColdKeys>,
+    pub(super) unusual: Arc<UnusualKeys>,
     pub(super) meter: Meter,
     /// The HTTP client to reuse. This is set only where all clients have the same options.
     shared: Option<SharedClient>,
@@ -57,7 +57,7 @@ impl Attempts {
 
 impl Transport {
     pub(super) fn new(meter: Meter, shared: Option<SharedClient>) -> Self {
-        Self { clock: Arc::default(), cold: Arc::default(), meter, shared }
+        Self { clock: Arc::default(), unusual: Arc::default(), meter, shared }
     }
 }
 
@@ -117,7 +117,7 @@ impl ObservedClient {
         let (head, body) = response.into_parts();
         let body = body.bytes().await?;
         if operation == Operation::List {
-            self.transport.cold.note_listing(&body);
+            self.transport.unusual.note_listing(&body);
         }
         Ok(HttpResponse::from_parts(head, body.into()))
     }

@@ -42,6 +42,12 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 4 << 20;
 
 #[async_trait]
 impl Copier for S3 {
+    /// An ETag is no sign either. AWS gives an object under a KMS key one that is not its MD5, but
+    /// Ceph does not, and only a copy that has lost the key would show the difference.
+    fn lists_encryption(&self) -> bool {
+        false
+    }
+
     async fn storage(&self, path: &Path, version: Option<&str>) -> Result<Storage, Failure> {
         let head = head(self, path, version).await?;
         let algorithm = head.server_side_encryption.map(|kind| kind.as_str().to_owned());

@@ -136,7 +136,7 @@ async fn request_page(
     }
     for version in page.versions() {
         if version.storage_class().is_some_and(|class| !is_standard(class.as_str())) {
-            s3.transport.cold.note(version.key().unwrap_or_default());
+            s3.transport.unusual.note(version.key().unwrap_or_default());
         }
     }
     Ok(page)

@@ -38,6 +38,10 @@ pub(crate) struct AzureCopier {
 
 #[async_trait]
 impl Copier for AzureCopier {
+    fn lists_encryption(&self) -> bool {
+        true
+    }
+
     async fn storage(&self, path: &Path, _: Option<&str>) -> Result<Storage, Failure> {
         if let Some(objects) = &self.with_customer_key {
             return Ok(objects.head(path).await.map(|_| Storage::default())?);

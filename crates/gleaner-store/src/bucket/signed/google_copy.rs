@@ -57,6 +57,10 @@ struct Rewrite {
 
 #[async_trait]
 impl Copier for GoogleCopier {
+    fn lists_encryption(&self) -> bool {
+        true
+    }
+
     async fn storage(&self, path: &Path, _: Option<&str>) -> Result<Storage, Failure> {
         let query = [("fields", "storageClass,kmsKeyName")];
         let found: Resource = self.call(Operation::Head, &self.object(path), &query).await?;
@@ -87,12 +91,12 @@ impl Copier for GoogleCopier {
         }
     }
 
-    /// Lists through the JSON API, since the XML API's listings need not name a class.
-    async fn may_be_cold(&self, bucket: &ObjectClient, keys: &[Key]) -> Result<Vec<bool>> {
+    /// Lists through the JSON API, since the XML API's listings name no key, and need not name a class.
+    async fn may_be_unusual(&self, bucket: &ObjectClient, keys: &[Key]) -> Result<Vec<bool>> {
         let page = |start: Start| self.page_of_classes(bucket, start.in_bucket(&bucket.prefix));
-        // A key that is not worth a listing counts as cold, so that its copy checks its class.
+        // A key that is not worth a listing counts as unusual, so that its copy asks about it.
         let found = look_up(keys, page, |_| std::future::ready(Ok(Some(true)))).await?;
-        Ok(found.into_iter().map(|is_cold| is_cold.unwrap_or(true)).collect())
+        Ok(found.into_iter().map(|is_unusual| is_unusual.unwrap_or(true)).collect())
     }
 }
 
@@ -102,12 +106,13 @@ impl GoogleCopier {
         bucket: &ObjectClient,
         start: Start,
     ) -> Result<Option<Page<bool>>> {
-        let fields = ("fields", "items(name,storageClass),nextPageToken");
+        let fields = ("fields", "items(name,storageClass,kmsKeyName),nextPageToken");
         let query = [("prefix", &*start.folder), ("startOffset", &*start.after), fields];
         let path = format!("b/{}/o", self.signer.bucket);
         let listed = self.call::<Resources>(Operation::List, &path, &query).await;
         let entry = |found: Resource| {
-            Some((relative(&bucket.prefix, &found.name)?, !is_standard(&found.storage_class)))
+            let is_unusual = !is_standard(&found.storage_class) || found.kms_key_name.is_some();
+            Some((relative(&bucket.prefix, &found.name)?, is_unusual))
         };
         Ok(bucket.service.unless_refused(Action::List, listed)?.map(|listed| Page {
             entries: listed.items.into_iter().filter_map(entry).collect(),
