@@ -9,8 +9,10 @@ from tests.harness.backends import Stores
 from tests.harness.doctor import doctor, failures
 from tests.harness.gleaner import Exit, Gleaner
 from tests.harness.programs import find_program
+from tests.harness.proxy import Proxy, s3_error
 from tests.harness.servers import Servers, StrictServers
 from tests.harness.tables import EVERYTHING
+from tests.lance.datasets import Dataset
 from tests.operator.commands import restore
 
 
@@ -42,6 +44,18 @@ def test_a_removal_a_put_back_and_a_purge(gleaner: Gleaner, stores: Stores):
 
 
 @pytest.mark.backends("versioned")
+def test_versions_come_back_over_their_markers(gleaner: Gleaner, stores: Stores):
+    store = dataset(stores, versions=3)
+    before = {key: store.objects.read(key) for key in store.keys}
+    gleaner.collect(store, *FOR_AN_HOUR)
+    assert len(Dataset(store).manifests()) == 1
+
+    restore(gleaner, store, ledger="t")
+
+    assert {key: store.objects.read(key) for key in store.keys} == before
+
+
+@pytest.mark.backends("versioned")
 def test_a_purge_leaves_no_version_and_no_marker(gleaner: Gleaner, stores: Stores):
     store = dataset(stores, versions=3)
     before = store.keys
@@ -52,10 +66,25 @@ def test_a_purge_leaves_no_version_and_no_marker(gleaner: Gleaner, stores: Store
     assert store.objects.versioned_keys() & before == store.keys < before
 
 
+@pytest.mark.backends("versioned")
+def test_the_doctor_finds_a_server_that_takes_no_write_over_a_marker(
+    gleaner: Gleaner, stores: Stores, proxy: Proxy
+):
+    """versitygw refuses If-None-Match there, and the proxy refuses If-Match too."""
+    proxy.intercept(
+        lambda request: b"safe to delete" in request.body and "if-match" in request.headers,
+        s3_error(412, "PreconditionFailed"),
+    )
+
+    checks = doctor(gleaner, dataset(stores).behind(proxy), expect=Exit.USAGE)
+
+    assert list(failures(checks)) == ["put-back"]
+
+
 @pytest.mark.backends("s3", "versioned", "fake_gcs")
 def test_the_doctor_finds_where_they_differ_from_the_clouds(gleaner: Gleaner, stores: Stores):
-    """versitygw takes a delete marker for an object, and fake-gcs-server checks no signature."""
-    faults = {"s3": [], "versioned": ["put-back"], "fake_gcs": ["expiring-delete"]}[stores.backend]
+    """fake-gcs-server checks no signature."""
+    faults = ["expiring-delete"] if stores.backend == "fake_gcs" else []
 
     checks = doctor(gleaner, dataset(stores), expect=Exit.USAGE if faults else Exit.DONE)
 

@@ -4,6 +4,7 @@ _DIFFERENCES = {
     "the server has no storage classes or KMS keys": (
         "test_an_object_in_another_storage_class",
         "test_a_bin_whose_copies_would_be_under_another_key",
+        "test_one_object_under_its_own_key",
         "test_a_put_back_keeps_the_key",
         "test_what_a_build_could_revive_is_copied_under_its_own_key",
     ),
@@ -11,10 +12,7 @@ _DIFFERENCES = {
         "test_an_object_above_5_gib",
         "test_a_copy_in_parts",
     ),
-    "versitygw refuses If-None-Match on a key that a delete marker hides": (
-        "test_odd_keys_go_into_the_trash_come_back_and_are_purged[versioned]",
-        "test_a_purge_spares_what_was_put_back[versioned]",
-        "test_a_purge_spares_what_was_spared_in_the_window[versioned]",
+    "the test deletes a gate, and versitygw then refuses If-None-Match over the marker": (
         "test_a_purge_spares_what_a_killed_pass_never_reached[versioned]",
     ),
     "versitygw refuses a repeated delete of a version": ("test_a_history_that_spans_pages",),
@@ -22,7 +20,7 @@ _DIFFERENCES = {
         "test_versioning_may_be_suspended",
     ),
     "fake-gcs-server cannot backdate an object": (
-        "test_a_copy_and_the_last_look_add_at_most_1_1_requests_for_each_object[fake_gcs]",
+        "test_the_trash_adds_a_copy_for_each_object_and_on_s3_a_head[fake_gcs]",
     ),
 }
 

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, future::ready, stream::BoxStream};
-use object_store::{GetOptions, ObjectStoreExt, PutMode};
+use object_store::{GetOptions, ObjectStoreExt, PutMode, UpdateVersion};
 
 use super::{
     client::ObjectClient,
@@ -74,6 +74,42 @@ impl Bucket {
             entries: entries.into_iter().filter_map(current).collect(),
             is_last,
         }))
+    }
+
+    /// Writes a version again that a delete marker hides, for a server that refuses `If-None-Match`
+    /// there. versitygw does, since its marker keeps the version's ETag. The condition here is that
+    /// ETag, so on any server this can replace nothing but the same bytes.
+    async fn write_over_marker(&self, key: &Key, bytes: Bytes) -> Result<bool> {
+        let Some(s3) = self.with_versions().await? else { return Ok(false) };
+        let history = versions::history(s3, self.client.prefix.join(key)).await?;
+        let Some(hidden) = history.latest_marker.and(history.versions.first()) else {
+            return Ok(false);
+        };
+        match self.get_version(key, hidden).await? {
+            Some((stored, e_tag @ Some(_))) if stored == bytes => {
+                let condition = UpdateVersion { e_tag, version: None };
+                self.client.put(key, bytes, PutMode::Update(condition)).await
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// The bytes and the ETag of the write that `stamp` names.
+    async fn get_version(
+        &self,
+        key: &Key,
+        stamp: &Stamp,
+    ) -> Result<Option<(Bytes, Option<String>)>> {
+        let version = version_id(stamp).map(Into::into);
+        let action = if version.is_some() { Action::ReadVersion } else { Action::Read };
+        let options = GetOptions { version, ..GetOptions::default() };
+        let path = self.client.path(key)?;
+        let get = async {
+            let got = self.client.objects.get_opts(&path, options).await?;
+            let e_tag = got.meta.e_tag.clone();
+            got.bytes().await.map(|bytes| (bytes, e_tag))
+        };
+        self.client.if_present(action, key, get.await)
     }
 
     fn copier(&self) -> CheckedCopier<'_> {
@@ -171,12 +207,7 @@ impl Backend for Bucket {
     }
 
     async fn read_version(&self, Object { key, stamp, .. }: &Object) -> Result<Option<Bytes>> {
-        let version = version_id(stamp).map(Into::into);
-        let action = if version.is_some() { Action::ReadVersion } else { Action::Read };
-        let options = GetOptions { version, ..GetOptions::default() };
-        let path = self.client.path(key)?;
-        let bytes = async { self.client.objects.get_opts(&path, options).await?.bytes().await };
-        self.client.if_present(action, key, bytes.await)
+        Ok(self.get_version(key, stamp).await?.map(|(bytes, _)| bytes))
     }
 
     async fn read(&self, key: &Key, limit: u64) -> Result<Option<Blob>> {
@@ -193,7 +224,8 @@ impl Backend for Bucket {
     }
 
     async fn create(&self, key: &Key, bytes: Bytes) -> Result<bool> {
-        self.client.put(key, bytes, PutMode::Create).await
+        Ok(self.client.put(key, bytes.clone(), PutMode::Create).await?
+            || Box::pin(self.write_over_marker(key, bytes)).await?)
     }
 
     async fn replace(&self, key: &Key, bytes: Bytes) -> Result<()> {

@@ -30,7 +30,9 @@ impl Records for Bucket {
     }
 
     async fn swap(&self, key: &Key, expected: Option<&Revision>, bytes: Bytes) -> Result<bool> {
-        let Some(Revision(expected)) = expected else { return self.create(key, bytes).await };
+        let Some(Revision(expected)) = expected else {
+            return self.client.put(key, bytes, PutMode::Create).await;
+        };
         let expected = String::from_utf8_lossy(expected);
         let mut parts =
             expected.split('\n').map(|part| (!part.is_empty()).then(|| part.to_owned()));
