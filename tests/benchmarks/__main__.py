@@ -12,7 +12,7 @@ from tests.benchmarks.race import Referee
 from tests.benchmarks.races import races
 from tests.benchmarks.scale.billion import billion
 from tests.benchmarks.scale.bills import BILLS
-from tests.benchmarks.scale.delta import delta_files, idle_delta_tables
+from tests.benchmarks.scale.delta import delta_files
 from tests.benchmarks.scale.growth import after_a_commit, growth
 from tests.benchmarks.scale.idle import idle_ledgers, idle_sidecar
 from tests.benchmarks.scale.leases import leases
@@ -27,7 +27,6 @@ SCALE: dict[str, Callable[[Settings], Iterator[Figure]]] = {
     "idle-ledgers": idle_ledgers,
     "idle-sidecar": idle_sidecar,
     **BILLS,
-    "idle-delta": idle_delta_tables,
     "delta-files": delta_files,
     "leases": leases,
     "shards": shards,

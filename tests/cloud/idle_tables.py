@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from tests.delta import table as delta
 from tests.harness.objects import Folder
 from tests.harness.records import StoredRecords
 from tests.harness.store import Store
@@ -68,6 +69,12 @@ def _paimon(place: Path, _: str) -> IdleTables:
     return IdleTables("db.db/t{:05}".format, *versions)
 
 
+def _delta(place: Path, _: str) -> IdleTables:
+    table = delta.Table(_folder_store(place))
+    versions = _two_versions(place / table.name, lambda: table.write(delta.rows(0)))
+    return IdleTables("t{:05}".format, *versions)
+
+
 def _iceberg(place: Path, url: str) -> IdleTables:
     """Iceberg's paths are absolute. Names are padded, so that a replaced path keeps its length."""
     width = max(len(str(place)), len(url)) + len("t00000")
@@ -87,7 +94,7 @@ def _iceberg(place: Path, url: str) -> IdleTables:
     return IdleTables(folder, first, commit, adapt)
 
 
-_WRITERS = {"lance": _lance, "paimon": _paimon, "iceberg": _iceberg}
+_WRITERS = {"lance": _lance, "paimon": _paimon, "iceberg": _iceberg, "delta": _delta}
 FORMATS = tuple(_WRITERS)
 
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use gleaner_format::{ExpiryOrder, Head, Kind, ReadMode, Result, Table, TableInfo, TableState};
+use gleaner_format::{
+    ExpiryOrder, Head, Kind, ReadMode, Result, Table, TableInfo, TableState, is_newest,
+};
 use gleaner_store::{Key, Location, Object, Stamp};
 use parking_lot::Mutex;
 
@@ -109,7 +111,67 @@ impl Table for DeltaTable {
         Ok(vec![Head { branch: MAIN.into(), id }])
     }
 
+    /// A log is trimmed from its start. So once the next commit has been trimmed, this one has too.
+    async fn are_newest(&self, heads: &[Head]) -> Result<bool> {
+        let [Head { id: Some(id), .. }] = heads else { return Ok(false) };
+        let Ok(version) = id.parse::<u64>() else { return Ok(false) };
+        let commit = |version| self.folder.join(LOG).join(commit_name(version));
+        let next = commit(version.saturating_add(1));
+        is_newest(&*self.replays.reader.backend, &commit(version), &[next]).await
+    }
+
     async fn read(&self, mode: ReadMode, _leased: &[String]) -> Result<Arc<dyn TableState>> {
         Ok(Arc::new(self.state(mode).await?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gleaner_store::memory::{Memory, Versioning};
+
+    use super::*;
+    use crate::{layout::checkpoint_name, reader::Reader};
+
+    /// Reads the heads of the log `before`, and asks about them once it is `after`.
+    async fn seem_newest(before: &[String], after: &[String]) -> bool {
+        let (store, folder) = (Arc::new(Memory::new(Versioning::Off)), Key::root().join("t"));
+        let key = |name: &String| folder.join(LOG).join(name);
+        let replays = Arc::new(Replays::new(Reader::new(store.clone())));
+        let table = DeltaTable::new(replays, "t", &"s3://b".parse().unwrap(), folder.clone());
+        before.iter().for_each(|name| store.put(&key(name), "{}"));
+        let heads = table.heads(None).await.unwrap();
+        before.iter().for_each(|name| store.erase(&key(name)));
+        after.iter().for_each(|name| store.put(&key(name), "{}"));
+        table.are_newest(&heads).await.unwrap()
+    }
+
+    fn log(commits: impl IntoIterator<Item = u64>, checkpoint: Option<u64>) -> Vec<String> {
+        commits.into_iter().map(commit_name).chain(checkpoint.map(checkpoint_name)).collect()
+    }
+
+    #[tokio::test]
+    async fn a_checkpoint_or_a_trim_moves_no_head() {
+        for after in [log(0..=2, None), log(0..=2, Some(2)), log([2], Some(2))] {
+            assert!(seem_newest(&log(0..=2, None), &after).await, "{after:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_new_commit_shows_even_if_the_next_one_has_been_trimmed() {
+        for after in [log(0..=3, None), log([3], Some(3)), log([9], Some(9))] {
+            assert!(!seem_newest(&log(0..=2, None), &after).await, "{after:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_drop_shows_and_so_does_a_new_table_with_another_head() {
+        for after in [log([], None), log([0], None), log(0..=5, None)] {
+            assert!(!seem_newest(&log(0..=2, None), &after).await, "{after:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_head_that_has_only_a_checkpoint_is_left_to_a_listing() {
+        assert!(!seem_newest(&log([], Some(2)), &log([], Some(2))).await);
     }
 }

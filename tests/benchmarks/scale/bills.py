@@ -149,11 +149,13 @@ def _day(format: str, tables: int, settings: Settings) -> Iterator[Figure]:
 def _three_formats(settings: Settings) -> Iterator[Figure]:
     """The partitions are a Parquet table's, which no format claims, so the walk goes into each."""
 
+    formats = ("lance", "paimon", "iceberg")
+
     def files(url: str) -> Mapping[str, bytes]:
-        tables = {key: data for it in FORMATS for key, data in _files(it, 1, url).items()}
+        tables = {key: data for it in formats for key, data in _files(it, 1, url).items()}
         return tables | {f"events/day={day}/0.parquet": b"" for day in range(_PARTITIONS)}
 
-    with _serving(settings, files, len(FORMATS), "--interval", "100ms") as served:
+    with _serving(settings, files, len(formats), "--interval", "100ms") as served:
         served.next_ticks(10)
         each = len(served.next_ticks(_TICKS)) / _TICKS
     title = f"A tick over three formats' tables, beside {_PARTITIONS} partitions"

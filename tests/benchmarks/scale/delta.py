@@ -1,4 +1,4 @@
-"""Delta tables that are large, and that are many."""
+"""Delta tables that are large."""
 
 import shutil
 import uuid
@@ -6,41 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tests.benchmarks.copies import folder_store
-from tests.benchmarks.imitation import ImitatedBucket
 from tests.benchmarks.markdown import MIB, Figure, judged, mebibytes
-from tests.benchmarks.scale.idle import idle
 from tests.benchmarks.settings import Settings
 from tests.benchmarks.timing import time_collect
-from tests.benchmarks.venues import blobs_of
-from tests.benchmarks.workloads.workload import Contender, Workload
 from tests.delta.table import Table, as_lines
 from tests.harness.programs import cached_install
-from tests.harness.store import Store
 
 _SIZES = (100_000, 1_000_000)
 _FILES_IN_A_COMMIT = 10_000
-_IDLE_TABLES = 1_000
-
-
-class _OneCommit(Workload):
-    name, keep = "delta-one-commit", 1
-
-    def write(self, store: Store) -> None:
-        Table(store).create()
-
-    def read_back(self, store: Store) -> object:
-        return Table(store).read()
-
-    @property
-    def peers(self) -> dict[str, Contender]:
-        return {}
-
-
-def idle_delta_tables(settings: Settings) -> Iterator[Figure]:
-    blobs = blobs_of(_OneCommit()).items()
-    tables = (f"/t{number:04}/" for number in range(_IDLE_TABLES))
-    bucket = ImitatedBucket({key.replace("/t/", t): blob for t in tables for key, blob in blobs})
-    return idle(settings, bucket, _IDLE_TABLES, "Delta tables")
 
 
 def delta_files(settings: Settings) -> Iterator[Figure]:
