@@ -17,7 +17,7 @@ use crate::{
     vector::Descriptor,
 };
 
-const ROWS_AT_ONCE: usize = 8_192;
+const ROWS_AT_ONCE: usize = 2_048;
 const TAIL_BYTES: usize = 8;
 
 const SIDECAR: &str = "sidecar.path";

@@ -126,12 +126,13 @@ impl Files {
     /// Appends a file that [`Self::find`] finds from now on.
     pub(crate) fn add(&mut self, action: &FileAction) -> u32 {
         let number = self.append(action, Need::Required);
+        let hash = self.fingerprint(&action.path, &action.vector);
         let Self { places, blocks, live, hasher } = self;
-        let hash = |number: &u32| {
+        let rehash = |number: &u32| {
             let file = file_in(blocks, *number);
             hasher.hash_one((places.place(&file.path()), file.vector))
         };
-        live.insert_unique(hash(&number), number, hash);
+        live.insert_unique(hash, number, rehash);
         number
     }
 

@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use gleaner_format::path_hash;
+use gleaner_format::{ObjectList, path_hash};
 use gleaner_store::Timestamp;
 
 use crate::{files::Files, places::Place, replay::Step};
@@ -15,43 +15,45 @@ const LONGEST_BURST: Duration = Duration::from_hours(6);
 pub(crate) struct LateFiles {
     since: Timestamp,
     is_only_converted: bool,
-    /// When each was written, by the hash of its path. In a copied table, any file can be here at first.
-    written: HashMap<u64, Timestamp>,
+    /// Each one's position in the listing, by the hash of its path. In a copied table, every file can
+    /// be here until [`Self::narrow`].
+    positions: HashMap<u64, usize>,
 }
 
 impl LateFiles {
     pub(crate) fn after(head: &Step) -> Self {
         let since = head.converted.unwrap_or(head.file.stamp.modified);
-        Self { since, is_only_converted: head.converted.is_some(), written: HashMap::new() }
+        Self { since, is_only_converted: head.converted.is_some(), positions: HashMap::new() }
     }
 
-    pub(crate) fn is_late(&self, written: Timestamp) -> bool {
-        written >= self.since
+    /// Adds the file at `position` of the listing, if it is new enough.
+    pub(crate) fn offer(&mut self, path: &str, written: Timestamp, position: usize) {
+        if written >= self.since {
+            self.positions.insert(path_hash(path), position);
+        }
     }
 
-    pub(crate) fn add(&mut self, path: &str, written: Timestamp) {
-        self.written.insert(path_hash(path), written);
-    }
-
-    pub(crate) fn leave_out(&mut self, named: &Files) {
-        if !self.written.is_empty() {
+    /// Leaves out the files that are `named`. Only the rest are asked whether they are data files.
+    pub(crate) fn narrow(&mut self, named: &Files, is_data: impl Fn(usize) -> bool) {
+        if !self.positions.is_empty() {
             named.for_each_place(0, |place| {
                 if let Place::Own(path) = place {
-                    self.written.remove(&path_hash(&path));
+                    self.positions.remove(&path_hash(&path));
                 }
             });
-            self.written.shrink_to_fit();
+            self.positions.retain(|_, position| is_data(*position));
+            self.positions.shrink_to_fit();
         }
     }
 
     pub(crate) fn contains(&self, path: &str) -> bool {
-        self.written.contains_key(&path_hash(path))
+        self.positions.contains_key(&path_hash(path))
     }
 
     /// Why they all stay, if they look like more than a crashed write.
-    pub(crate) fn warning(&self) -> Option<String> {
-        let (first, last) = (self.written.values().min()?, self.written.values().max()?);
-        let sign = match last.since(*first) > LONGEST_BURST {
+    pub(crate) fn warning(&self, listing: &ObjectList) -> Option<String> {
+        let times = || self.positions.values().map(|at| listing.get(*at).stamp.modified);
+        let sign = match times().max()?.since(times().min()?) > LONGEST_BURST {
             _ if self.is_only_converted => "since the folder was converted to Delta",
             true => "at several times since the last commit",
             false => return None,

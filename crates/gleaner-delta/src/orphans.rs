@@ -42,27 +42,14 @@ pub(crate) struct Sorter<'a> {
     unread_records: BTreeSet<(&'static str, &'static str)>,
     folders: DataFolders,
     late: LateFiles,
-    /// The positions in `list` of the files that are new enough for `late`.
-    new: Vec<usize>,
 }
 
 impl<'a> Sorter<'a> {
     pub(crate) fn new(table: &'a Key, log: &'a Log, folders: DataFolders, late: LateFiles) -> Self {
         let sidecars = log.sidecars.iter().map(|sidecar| &sidecar.key);
         let in_the_log = log.files.iter().map(|file| &file.key).chain(sidecars).collect();
-        let (list, checksums, others, lodgers, unread_records, new) = Default::default();
-        Self {
-            table,
-            in_the_log,
-            list,
-            checksums,
-            others,
-            lodgers,
-            unread_records,
-            folders,
-            late,
-            new,
-        }
+        let (list, checksums, others, lodgers, unread_records) = Default::default();
+        Self { table, in_the_log, list, checksums, others, lodgers, unread_records, folders, late }
     }
 
     pub(crate) fn take(&mut self, objects: Vec<Object>) {
@@ -77,8 +64,7 @@ impl<'a> Sorter<'a> {
             if subject_of(object.key.name()).is_some() {
                 self.checksums.extend([object]);
             } else if top != Some(LOG) || self.in_the_log.contains(&object.key) {
-                self.new
-                    .extend(self.late.is_late(object.stamp.modified).then_some(self.list.len()));
+                self.late.offer(path, object.stamp.modified, self.list.len());
                 self.list.extend([object]);
             } else {
                 count(&mut self.others, &object);
@@ -89,13 +75,11 @@ impl<'a> Sorter<'a> {
     /// `named` has the log's files. A checksum file becomes an orphan once its subject has gone.
     pub(crate) fn finish(self, named: &Files) -> Objects {
         let Self { mut list, checksums, mut others, folders, mut late, .. } = self;
-        for Object { key, stamp, .. } in self.new.into_iter().map(|at| list.get(at)) {
+        late.narrow(named, |at| {
+            let key = list.get(at).key;
             let is_a_lodgers = key.ancestors().any(|folder| self.lodgers.contains(&folder));
-            if is_data_file(&key) && is_known(self.table, &folders, &key) && !is_a_lodgers {
-                late.add(key.below(self.table).unwrap_or_default(), stamp.modified);
-            }
-        }
-        late.leave_out(named);
+            is_data_file(&key) && is_known(self.table, &folders, &key) && !is_a_lodgers
+        });
         if !checksums.is_empty() {
             let hasher = RandomState::new();
             let hash = |at| hasher.hash_one((list.folder(at).as_str(), &*list.name(at)));
@@ -110,7 +94,7 @@ impl<'a> Sorter<'a> {
             }
         }
         let (table, for_folders) = (self.table.clone(), self.table.clone());
-        let warning = late.warning();
+        let warning = late.warning(&list);
         // Late files wait for the youngest of them, since more may follow.
         let if_late = match warning {
             Some(_) => Orphan::Stays(Doubt::SharedLocation),

@@ -61,7 +61,8 @@ impl Places {
 
 /// A path is a URI, so it is decoded exactly once. A plus sign stands for itself.
 pub(crate) fn decode(uri: &str) -> Cow<'_, str> {
-    percent_decode_str(uri).decode_utf8_lossy()
+    // Most paths escape nothing, and a search tells that many times faster than the decoder does.
+    if uri.contains('%') { percent_decode_str(uri).decode_utf8_lossy() } else { uri.into() }
 }
 
 /// A partition's folder may end in a colon, as in `at=12:/`, and is no scheme.

@@ -4,7 +4,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use jiff::{SignedDuration, civil, fmt::temporal::Pieces};
+use jiff::{SignedDuration, civil, fmt::temporal::Pieces, tz::Offset};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use tokio::time::Instant;
 use utoipa::ToSchema;
@@ -22,7 +22,12 @@ impl Timestamp {
     const LAST: Self = Self(civil::datetime(9999, 12, 31, 23, 59, 59, 0));
 
     pub fn from_unix(seconds: i64, nanos: u32) -> Self {
-        Self::EPOCH + Duration::new(seconds.try_into().unwrap_or(0), nanos.min(999_999_999))
+        let (seconds, nanos) = (seconds.max(0), nanos.min(999_999_999));
+        // This runs for each object of a listing, and the conversion is far quicker than the sum.
+        match jiff::Timestamp::new(seconds, nanos as i32) {
+            Ok(instant) => Self(Offset::UTC.to_datetime(instant)),
+            Err(_) => Self::EPOCH + Duration::new(seconds as u64, nanos),
+        }
     }
 
     pub fn from_unix_millis(millis: u64) -> Self {

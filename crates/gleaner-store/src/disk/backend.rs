@@ -12,6 +12,7 @@ use futures::{
 
 use super::{
     arrival, list, lock,
+    scan::scan,
     tree::{Replace, Tree},
     unlink,
 };
@@ -84,9 +85,7 @@ impl Backend for Disk {
     fn scan(&self, folder: Key) -> BoxStream<'_, Result<Vec<Object>>> {
         let (sender, mut chunks) = tokio::sync::mpsc::channel(4);
         let listing = async move {
-            let send = move |chunk| sender.blocking_send(Ok(chunk)).is_ok();
-            self.run(Operation::List, &folder, |tree, folder| list::in_chunks(tree, folder, send))
-                .await
+            self.meter.observe(Operation::List, scan(&self.tree, folder, sender).await)
         };
         let failure = stream::once(listing).filter_map(|listed| ready(listed.err().map(Err)));
         stream::select(failure, stream::poll_fn(move |context| chunks.poll_recv(context))).boxed()

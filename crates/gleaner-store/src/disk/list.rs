@@ -15,6 +15,9 @@ use crate::{
     key::{Key, OWN_FOLDER},
 };
 
+/// Takes a chunk, and says whether it wants more.
+type Sink<'a> = &'a dyn Fn(Vec<Object>) -> bool;
+
 const CHUNK_SIZE: usize = 1_000;
 const MAX_SORTED_ENTRIES: usize = 50_000;
 
@@ -28,16 +31,21 @@ pub(super) fn all_below(tree: &Tree, folder: &Key) -> Result<Listing> {
     descend(tree, folder, |_| true)
 }
 
-/// Stops early once `send` answers false.
-pub(super) fn in_chunks(
-    tree: &Tree,
-    folder: &Key,
-    send: impl Fn(Vec<Object>) -> bool,
-) -> Result<()> {
-    let send_if_full =
-        |objects: &mut Vec<_>| objects.len() < CHUNK_SIZE || send(std::mem::take(objects));
-    send(descend(tree, folder, send_if_full)?.objects);
-    Ok(())
+/// [`one_level`] in chunks. Answers with the subfolders that [`all_below`] would go into.
+pub(super) fn one_level_in_chunks(tree: &Tree, folder: &Key, send: Sink<'_>) -> Result<Vec<Key>> {
+    let mut listing = Listing::default();
+    extend(&mut listing, tree, folder, &mut |objects| send_if_full(objects, send))?;
+    send(listing.objects);
+    Ok(listing.folders.into_iter().filter(|below| below.name() != OWN_FOLDER).collect())
+}
+
+/// [`all_below`] in chunks. Says whether more are wanted.
+pub(super) fn all_below_in_chunks(tree: &Tree, folder: &Key, send: Sink<'_>) -> Result<bool> {
+    Ok(send(descend(tree, folder, |objects| send_if_full(objects, send))?.objects))
+}
+
+fn send_if_full(objects: &mut Vec<Object>, send: Sink<'_>) -> bool {
+    objects.len() < CHUNK_SIZE || send(std::mem::take(objects))
 }
 
 /// Lists `folder` recursively. `keep_going` is called after each entry, and may take the objects

@@ -10,6 +10,7 @@ mod cached;
 mod list;
 mod lock;
 mod records;
+mod scan;
 mod sys;
 #[cfg(test)]
 mod tests;

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures::future::join_all;
+use futures::{TryStreamExt, future::join_all};
 use tempfile::TempDir;
 
 use super::{Disk, tree::Replace, unlink};
@@ -44,6 +44,23 @@ fn plainly<'a>(disk: &Disk, objects: &'a [Object]) -> Deletion<'a> {
 
 fn trash() -> TrashFolder {
     TrashFolder { table: Key::root(), folder: key("trash") }
+}
+
+#[tokio::test]
+async fn a_scan_has_each_file_of_a_listing_once() {
+    let (folder, disk, _) = store_with(&["top", ".gleaner/own", "p=0/.gleaner/own"]).await;
+    let files = (0..1_100).flat_map(|n| [format!("{n}"), format!("p=0/{n}")]);
+    for file in files.chain((0..20).map(|n| format!("p={n}/q=0/file"))) {
+        let path = folder.path().join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, "").unwrap();
+    }
+    let mut scanned = disk.scan(Key::root()).try_concat().await.unwrap();
+    let mut listed = disk.list(&Key::root()).await.unwrap().objects;
+    for objects in [&mut scanned, &mut listed] {
+        objects.sort_by(|a, b| a.key.cmp(&b.key));
+    }
+    assert_eq!((scanned.len(), scanned), (2_221, listed));
 }
 
 #[tokio::test]
