@@ -188,6 +188,21 @@ def test_a_log_can_start_at_any_kind_of_checkpoint(gleaner: Gleaner, table: Tabl
     assert (table.read(), table.log) == (ids(10) + ids(100) + ids(200), log)
 
 
+@pytest.mark.backends("s3", "versioned")
+def test_a_bucket_lists_many_files_in_ranges(gleaner, table: Table, s3_proxy: Proxy):
+    table.create(partition_by=["p"])
+    (add,) = table.actions(0, "add")
+    adds = [add | {"path": f"p={n % 7}/{n}.parquet"} for n in range(2_000)]
+    table.store.objects.write_all({table.key(it["path"]): b"rows" for it in adds})
+    table.commit(*({"add": it} for it in adds)).commit(*map(removal, adds[::50]))
+
+    report = gleaner.collect(table.store.behind(s3_proxy), *AT_ONCE)
+
+    assert report.keys == {table.key(it["path"]) for it in adds[::50]}
+    scans = [it.query for it in s3_proxy.requests if it.query.get("prefix", "").endswith("/t/")]
+    assert len({it.get("start-after") or it.get("key-marker") for it in scans} - {None}) >= 2
+
+
 @pytest.mark.backends("disk", "s3")
 def test_large_files_of_the_log_are_read_in_part(gleaner, table: Table, s3_proxy: Proxy):
     """Statistics make up most of both."""

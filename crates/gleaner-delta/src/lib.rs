@@ -8,12 +8,14 @@
 //! takes the `action`s out of commits and `checkpoint`s, and a `replay` of those notes for each of
 //! the `files` the last version that names it. `trim` says which part of the log is old enough to
 //! go, and `orphans` which of the files that no version names, going by their `folders` and by
-//! whether they came `late`. `borrower` tells the other tables which of their files this one uses.
+//! whether they came `late`. A bucket lists those files in ranges, between `cuts`. `borrower` tells the
+//! other tables which of their files this one uses.
 
 mod action;
 mod borrower;
 mod checkpoint;
 mod columns;
+mod cuts;
 mod features;
 mod files;
 mod folders;

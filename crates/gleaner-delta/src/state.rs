@@ -14,6 +14,7 @@ use gleaner_store::{Key, Object, Timestamp};
 use crate::{
     action::Actions,
     checkpoint::Wanted,
+    cuts::cuts,
     features,
     files::Need,
     folders::DataFolders,
@@ -273,7 +274,12 @@ impl TableState for DeltaState {
             let late = LateFiles::after(&replay.steps[self.head]);
             Sorter::new(&self.folder, &self.log, DataFolders::of(&replay), late)
         };
-        let mut pieces = self.reader().backend.scan(self.folder.clone());
+        let backend = &self.reader().backend;
+        let cuts = match backend.capabilities().charges_for_requests {
+            true => cuts(&self.shared.replay.read(), self.head, &self.folder),
+            false => Vec::new(),
+        };
+        let mut pieces = backend.scan_in_ranges(self.folder.clone(), cuts);
         while let Some(objects) = pieces.try_next().await? {
             sorter.take(objects);
         }

@@ -251,6 +251,12 @@ pub trait Backend: Clock {
         stream::once(async move { Ok(self.list(&folder).await?.objects) }).boxed()
     }
 
+    /// [`Self::scan`] for a caller that knows most of the keys. A bucket lists the ranges between the
+    /// sorted `cuts` side by side, with one request for each that has under a thousand keys.
+    fn scan_in_ranges(&self, folder: Key, _cuts: Vec<Key>) -> BoxStream<'_, Result<Vec<Object>>> {
+        self.scan(folder)
+    }
+
     /// Lists what lies directly in `folder`. As with [`Self::list_current`], do not delete these
     /// objects.
     async fn list_folder(&self, folder: &Key) -> Result<Listing>;

@@ -80,8 +80,12 @@ impl Backend for Routed {
     }
 
     fn scan(&self, folder: Key) -> BoxStream<'_, Result<Vec<Object>>> {
+        self.scan_in_ranges(folder, Vec::new())
+    }
+
+    fn scan_in_ranges(&self, folder: Key, cuts: Vec<Key>) -> BoxStream<'_, Result<Vec<Object>>> {
         let credentials = self.vended.find(&self.location, &folder);
-        let mut pieces = self.bucket.scan(folder);
+        let mut pieces = self.bucket.scan_in_ranges(folder, cuts);
         let Some(credentials) = credentials else { return pieces };
         let poll = move |context: &mut Context<'_>| {
             IN_USE.sync_scope(credentials.clone(), || pieces.poll_next_unpin(context))

@@ -115,6 +115,10 @@ impl Backend for Bucket {
     }
 
     fn scan(&self, folder: Key) -> BoxStream<'_, Result<Vec<Object>>> {
+        self.scan_in_ranges(folder, Vec::new())
+    }
+
+    fn scan_in_ranges(&self, folder: Key, cuts: Vec<Key>) -> BoxStream<'_, Result<Vec<Object>>> {
         let scan = async move {
             let versioned = self.with_versions().await?;
             let after = move |after: Option<&Key>| {
@@ -122,7 +126,10 @@ impl Backend for Bucket {
             };
             // Only S3 is split into ranges. Azure lists a hierarchical account in another order,
             // and cannot always start midway.
-            Ok(ranges::scan(Arc::new(after), None, matches!(self.provider, Provider::S3(_))))
+            Ok(match matches!(self.provider, Provider::S3(_)) {
+                true if !cuts.is_empty() => ranges::scan_between(Arc::new(after), cuts),
+                may_split => ranges::scan(Arc::new(after), None, may_split),
+            })
         };
         scan.try_flatten_stream().boxed()
     }
