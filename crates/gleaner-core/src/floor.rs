@@ -84,6 +84,11 @@ impl Level {
         let Position::Superseded { succession, .. } = version.position else { return None };
         Some(Self { version: version.id.id.parse().ok()?, superseded: succession.at })
     }
+
+    /// The level that hides only earlier versions.
+    fn below(self) -> Option<Self> {
+        Some(Self { version: self.version.checked_sub(1)?, ..self })
+    }
 }
 
 impl Floored {
@@ -119,6 +124,8 @@ impl Floored {
     }
 }
 
+// A method that fell back on the trait's default would silently skip the table's own.
+#[deny(clippy::missing_trait_methods)]
 #[async_trait]
 impl TableState for Floored {
     async fn history(&self) -> Result<History> {
@@ -197,13 +204,16 @@ impl Committer for Floored {
         hidden.sort_by_key(Level::of);
         let oldest = hidden.iter().position(|version| wanted.contains(&version.id));
         let oldest = oldest.unwrap_or(hidden.len());
+        let mut floor = self.level;
         while let Some(newest) = hidden[oldest..].last()
             && self.is_whole(newest).await?
         {
             wanted.remove(&newest.id);
+            // It stays above versions that have been trimmed, whose log may come back before their files.
+            floor = Level::of(newest).and_then(Level::below);
             hidden.pop();
         }
-        self.move_to(hidden.last().and_then(Level::of)).await?;
+        self.move_to(floor).await?;
         Ok(Recommit::Done { incomplete: wanted.into_iter().cloned().collect() })
     }
 }

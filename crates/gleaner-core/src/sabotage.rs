@@ -27,6 +27,8 @@ pub enum Guard {
     MinAgeAfterAMove,
     KeepingServersWhileDnsIsDown,
     PuttingBackServedVersions,
+    TrimmingOnlyFromTheStart,
+    TrimmingOneEntryAtATime,
 }
 
 #[cfg(feature = "sabotage")]

@@ -17,6 +17,7 @@ use crate::{
     fluree::servers::UseId,
     names::{FLOOR_RECORD, LEDGER, STATE_RECORD},
     scenario::{Engine, MAX_CLOCK_SKEW},
+    table_layout::{LOG, path},
     world::World,
 };
 
@@ -172,7 +173,12 @@ async fn land(
         if matches!(outcome, DeleteOutcome::Deleted) {
             let has_left = was_in_place && !world.has(&object.key);
             let is_removal = has_left && object.key.below(&world.home).is_none();
-            world.note(if is_removal { "removed" } else { "purged" }, &object.key);
+            let event = match is_removal {
+                true if object.key.parent() == path(LOG) => "trimmed",
+                true => "removed",
+                false => "purged",
+            };
+            world.note(event, &object.key);
             world.oracle.check_delete(&object.key, is_removal, undo);
         }
         outcomes.push(outcome);

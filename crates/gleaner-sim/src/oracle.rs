@@ -20,7 +20,7 @@ use crate::{
     recorder::{Recorder, Violation},
     scenario::Hiding,
     scenario::{Engine, MAX_CLOCK_SKEW, MAX_WRITE_TIME, Scenario},
-    table_layout::{decode, number},
+    table_layout::{commit_file, decode, number},
 };
 
 /// How long a collector may go on acting on what it last saw: a stall, and some slow requests.
@@ -262,7 +262,18 @@ impl Oracle {
         if let Some((key, _)) = covered.find(|(key, _)| !self.can_recover(key)) {
             return Some(format!("{key} was purged within its period"));
         }
+        if let Some(commit) = self.gap_in_the_log(expected) {
+            return Some(format!("{commit} has gone before an earlier commit"));
+        }
         self.gap(expected).map(|id| format!("{id} is hidden between two that are visible"))
+    }
+
+    fn gap_in_the_log(&self, expected: &Expectations) -> Option<Key> {
+        if !matches!(self.scenario.engine, Engine::Table(Hiding::Floor, _)) {
+            return None;
+        }
+        let commits = expected.versions.keys().map(|id| commit_file(number(id)));
+        commits.skip_while(|commit| !self.has(commit)).find(|commit| !self.has(commit))
     }
 
     fn gap<'a>(&self, expected: &'a Expectations) -> Option<&'a VersionId> {

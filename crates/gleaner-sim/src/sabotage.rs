@@ -6,7 +6,8 @@
 use std::{sync::Arc, thread, time::Duration};
 
 use gleaner_core::{
-    Writers,
+    PassOptions, Writers,
+    pass::collect,
     sabotage::{Guard, take_out},
 };
 use gleaner_format::Naming;
@@ -22,6 +23,7 @@ use crate::{
     scripted::{MOMENT, UNDO, late_write, pass, remove_again},
     scripted_processes,
     simulation::{play, simulate},
+    table_layout::commit_file,
     workload::{
         self, table,
         write::{Write, WriteKind, take_lease},
@@ -67,6 +69,8 @@ a_test_for_each! {
     min_age_after_a_move: MinAgeAfterAMove,
     keeping_servers_while_dns_is_down: KeepingServersWhileDnsIsDown,
     putting_back_served_versions: PuttingBackServedVersions,
+    trimming_only_from_the_start: TrimmingOnlyFromTheStart,
+    trimming_one_entry_at_a_time: TrimmingOneEntryAtATime,
 }
 
 fn assert_a_loss_without(guard: Guard) {
@@ -97,6 +101,8 @@ fn scenario(guard: Guard) -> Scenario {
     };
     let (leased, unknown) = (slow(Naming::Unique, Writers::Leased), Writers::Unknown);
     let with_trash = files(Naming::Unique, Versioning::Off, unknown, UNDO);
+    let floor = Engine::Table(Hiding::Floor, Naming::Unique);
+    let with_a_log = Scenario::calm(floor, Versioning::On, unknown, Duration::ZERO);
     match guard {
         Guard::MarkingSiblingBranches
         | Guard::HidingBeforeRemoving
@@ -122,6 +128,8 @@ fn scenario(guard: Guard) -> Scenario {
             Scenario { min_age: Duration::ZERO, ..scripted_processes::calm(0, 2, Duration::ZERO) }
         }
         Guard::PuttingBackServedVersions => scripted_processes::calm(0, 2, UNDO),
+        Guard::TrimmingOnlyFromTheStart => with_a_log,
+        Guard::TrimmingOneEntryAtATime => Scenario { fault_rate: 0.06, ..with_a_log },
     }
 }
 
@@ -134,6 +142,10 @@ async fn script(guard: Guard, world: &Arc<World>) {
         return scripted_processes::fall_silent_before_a_second_branch_expires(world).await;
     } else if guard == Guard::PuttingBackServedVersions {
         return scripted_processes::return_to_dns_with_a_root_in_the_trash(world).await;
+    } else if guard == Guard::TrimmingOnlyFromTheStart {
+        return trim_a_log_whose_first_commit_is_young(world).await;
+    } else if guard == Guard::TrimmingOneEntryAtATime {
+        return trim_a_log_while_some_deletes_fail(world).await;
     } else if world.scenario.undo[0].is_zero() {
         return play(world).await;
     }
@@ -177,6 +189,23 @@ async fn lease_after_a_pass_that_got_no_answer(world: &Arc<World>) {
     pass(world, 0).await;
     take_lease(world, &process::client(world), MAIN, WRITER_GRACE).await;
     sleep(MOMENT).await;
+}
+
+/// A bucket gives a new date to what a restore puts back.
+async fn trim_a_log_whose_first_commit_is_young(world: &Arc<World>) {
+    workload::begin(world).await;
+    sleep(WRITER_GRACE * 2).await;
+    world.store.put(&commit_file(1), "");
+    pass(world, 0).await;
+}
+
+/// These are a client's passes, since a daemon's could crash and never end.
+async fn trim_a_log_while_some_deletes_fail(world: &Arc<World>) {
+    workload::begin(world).await;
+    for _ in 0..3 {
+        sleep(WRITER_GRACE * 2).await;
+        collect(&process::client(world), &PassOptions::default()).await;
+    }
 }
 
 async fn fork_from_a_head_that_is_replaced(world: &Arc<World>) {

@@ -159,7 +159,7 @@ pub enum Hiding {
     /// Strictly from the oldest on.
     FilesInOrder,
     Commit,
-    /// By gleaner's own record. The catalog lists every snapshot for ever.
+    /// By gleaner's own record. A snapshot opens from a log, whose old part is trimmed.
     Floor,
 }
 

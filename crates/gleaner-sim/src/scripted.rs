@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use gleaner_core::{Collector, Outcome, PassOptions, Report, Writers, pass};
 use gleaner_format::{Naming, VersionId};
-use gleaner_store::{Timestamp, memory::Versioning};
+use gleaner_store::{Clock, Timestamp, memory::Versioning};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
     process,
     scenario::Hiding,
     scenario::{Engine, Scenario, WRITER_GRACE},
+    table_layout::commit_file,
     workload::{
         self, table,
         write::{Write, WriteKind, take_lease},
@@ -229,6 +230,65 @@ async fn emptying_the_trash_spares_only_what_a_running_write_could_need() {
         assert_eq!(is_empty, !scenario.deletes_blindly(), "{scenario:?}");
         assert_all_garbage_goes(&world).await;
     }
+}
+
+/// With a history of several checkpoints that has expired.
+async fn world_with_a_log(scenario: impl Fn(Scenario) -> Scenario, seed: u64) -> Arc<World> {
+    let engine = Engine::Table(Hiding::Floor, Naming::Unique);
+    let calm = Scenario::calm(engine, Versioning::Off, Writers::Unknown, UNDO);
+    let world = World::new(scenario(calm), seed, false);
+    for _ in 0..9 {
+        workload::build_now(&world, MAIN).await;
+    }
+    sleep(WRITER_GRACE * 2).await;
+    world
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_log_has_no_gap_where_the_bucket_declines_some_copies() {
+    for seed in 0..5 {
+        let world = world_with_a_log(|calm| Scenario { declines_copies: true, ..calm }, seed).await;
+
+        pass(&world, 0).await;
+
+        assert!(!world.has(&commit_file(8)) && world.has(&commit_file(9)));
+        assert_all_garbage_goes(&world).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_log_has_no_gap_after_a_restore_that_failed() {
+    let mut halfway = 0;
+    for seed in 0..40 {
+        let world = world_with_a_log(|calm| Scenario { fault_rate: 0.1, ..calm }, seed).await;
+        let client = process::client(&world);
+        while world.has(&commit_file(8)) {
+            pass::collect(&client, &PassOptions::default()).await;
+            sleep(MOMENT).await;
+        }
+
+        client::restore(&world, &client, Timestamp::EPOCH).await;
+
+        assert_eq!(world.recorder.result().violation, None, "seed {seed}");
+        halfway += usize::from(world.has(&commit_file(8)) && !world.has(&commit_file(1)));
+    }
+    assert!(halfway > 0, "no restore failed in the middle of the log");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_leaves_the_floor_above_versions_that_were_trimmed_earlier() {
+    let world = world_with_a_log(|calm| calm, 0).await;
+    pass(&world, 0).await;
+    workload::build_now(&world, MAIN).await;
+    let (since, history) = (world.store.now() + WRITER_GRACE, world.oracle.visible());
+    sleep(WRITER_GRACE * 2).await;
+    pass(&world, 0).await;
+
+    let restored = client::restore(&world, &process::client(&world), since).await;
+
+    assert_eq!(restored.unwrap().versions, history[..1]);
+    assert_eq!(world.oracle.visible(), history);
+    assert_all_garbage_goes(&world).await;
 }
 
 /// Each copy must outlast its own object's delete, however long before that it was made.

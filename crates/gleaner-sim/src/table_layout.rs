@@ -15,6 +15,9 @@ pub(crate) const MANIFESTS: &str = "manifests";
 pub(crate) const DATA: &str = "data";
 /// Under `Commit`, a file for each state that the catalog has had.
 pub(crate) const METADATA: &str = "metadata";
+/// Under `Floor`, a commit for each snapshot, and a checkpoint for some.
+pub(crate) const LOG: &str = "log";
+const CHECKPOINT_INTERVAL: u64 = 3;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Catalog {
@@ -54,6 +57,24 @@ pub(crate) fn file_of(id: &VersionId) -> Key {
 pub(crate) fn id_of(file: &Key) -> Option<VersionId> {
     let (branch, number) = file.below(&path(SNAPSHOTS))?.split_once('-')?;
     Some(VersionId::new(branch, number))
+}
+
+pub(crate) fn commit_file(number: u64) -> Key {
+    path(LOG).join(format_args!("{number:03}.commit"))
+}
+
+/// The files that the snapshot with this number opens from, in the order in which a trim takes
+/// them: each commit from the last checkpoint on, and that checkpoint.
+pub(crate) fn log_of(number: u64) -> Vec<Key> {
+    let start = number - number % CHECKPOINT_INTERVAL;
+    let checkpoint = (start > 0).then(|| path(LOG).join(format_args!("{start:03}.checkpoint")));
+    (start.max(1)..=number).map(commit_file).chain(checkpoint).collect()
+}
+
+/// All of the log that comes before the checkpoint which `head` opens from.
+pub(crate) fn log_before(head: u64) -> Vec<Key> {
+    let checkpoints = (1..=head).filter(|number| number.is_multiple_of(CHECKPOINT_INTERVAL));
+    checkpoints.flat_map(|checkpoint| log_of(checkpoint - 1)).collect()
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Bytes {

@@ -40,7 +40,8 @@ fn seeds_with_imitated_raft_nodes_and_servers_keep_every_promise() {
 
 #[test]
 fn seeds_with_a_floor_keep_every_promise() {
-    let events = ["append", "rollback", "late write", "pin", "restore", "purged", "put back"];
+    let events =
+        ["append", "rollback", "late write", "pin", "restore", "trimmed", "purged", "put back"];
     let seeds = FIRST_SEED_WITH_A_FLOOR..FIRST_SEED_WITH_A_FLOOR + SEEDS_WITH_A_FLOOR;
     assert_promises_are_kept(seeds, &events);
 }

@@ -6,7 +6,10 @@ use super::{
     outcome::Plan,
     verdict::{Verdict, Wait},
 };
-use crate::report::Reason;
+use crate::{
+    report::Reason,
+    sabotage::{Guard, is_on},
+};
 
 const FOR_AN_EARLIER_ENTRY: Verdict =
     Verdict::Waits(Wait { reason: Reason::EarlierVersion, until: None });
@@ -16,7 +19,9 @@ const FOR_AN_EARLIER_ENTRY: Verdict =
 pub(super) async fn keep_in_order(plan: &mut Plan) -> Result<()> {
     let (mut longest, mut going) = (Verdict::Goes, Vec::new());
     for &at in plan.old_log.iter() {
-        plan.verdicts.raise(at, longest);
+        if is_on(Guard::TrimmingOnlyFromTheStart) {
+            plan.verdicts.raise(at, longest);
+        }
         match plan.verdicts.of(at) {
             Verdict::Goes => going.push(at),
             Verdict::Trashed => {}

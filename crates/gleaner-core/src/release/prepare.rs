@@ -102,12 +102,19 @@ pub(super) async fn copy<'a>(
     }
     // Without a copy, nothing could save an object that a writer revives. So it is made at any cost.
     let is_optional = plan.safety != Safety::Recoverable;
+    let is_of_a_log = slice.objects.iter().any(|target| target.is_in_a_log);
     let outcomes = backend.copy_all(&copies).await?;
     let insist = |at: usize| {
         let ((object, place), outcome) = (&copies[at], outcomes[at]);
         async move {
             match outcome {
                 Copied::Declined if !is_optional => backend.copy_back(object, place).await,
+                // An entry that stays in place while later ones go leaves a gap. So only one that
+                // cannot be copied at any cost does, such as a checkpoint in an archive.
+                Copied::Declined if is_of_a_log => match backend.copy_back(object, place).await {
+                    Err(error) if !error.kind.is_transient() => Ok(Copied::Declined),
+                    copied => copied,
+                },
                 outcome => Ok(outcome),
             }
         }

@@ -11,6 +11,7 @@ use crate::{
     plan::{outcome::Plan, verdict::Verdict},
     records::bin::Keeping,
     report::Safety,
+    sabotage::{Guard, is_on},
 };
 
 const MAX_OBJECTS: usize = 10_000;
@@ -136,7 +137,7 @@ impl<'a> SliceSpec<'a> {
             let is_in_doubt = keeping != Keeping::Deleted && plan.borrowers.may_need(&object.key);
             let keeping = if stays || is_in_doubt { Keeping::InPlace } else { keeping };
             let mut target = Target::new(object, Origin::Inventory(*at as usize), keeping);
-            target.is_in_a_log = self.is_of_a_log;
+            target.is_in_a_log = self.is_of_a_log && is_on(Guard::TrimmingOneEntryAtATime);
             target
         };
         let (files, mut objects) =

@@ -151,11 +151,11 @@ impl<'a> PutBack<'a> {
             }
         };
         // One that cannot come back must not keep the others away.
-        // A log comes back from its end, one entry after the other, so that a crash leaves no gap.
+        // But a log comes back from its end, one entry after the other, so that it never has a gap.
         let at_once = if bin.is_of_a_log { 1 } else { READS_AT_ONCE };
-        let moves = stream::iter((0..absent.len()).rev()).map(one).buffer_unordered(at_once);
+        let mut moves = stream::iter((0..absent.len()).rev()).map(one).buffer_unordered(at_once);
         let mut failure = None;
-        for moved in moves.collect::<Vec<_>>().await {
+        while let Some(moved) = moves.next().await {
             match moved {
                 Ok((object, true)) => {
                     self.came_back += object.into();
@@ -163,6 +163,7 @@ impl<'a> PutBack<'a> {
                     self.note_in_place(&object.key);
                 }
                 Ok((object, false)) => _ = self.vanished.insert(object.key.clone()),
+                Err(error) if bin.is_of_a_log => return Err(error),
                 Err(error) => _ = failure.get_or_insert(error),
             }
         }

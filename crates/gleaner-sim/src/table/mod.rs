@@ -8,7 +8,7 @@
 //! | `Files` | Lance | A file | A tag | Commits its manifests again |
 //! | `FilesInOrder` | Paimon | A file | A consumer, with all after it | Deletes those after it, and their numbers are used again |
 //! | `Commit` | Iceberg | A line of the catalog | A tag | Commits its manifests again, if it is still listed |
-//! | `Floor` | Delta | A line of the catalog, for ever | Nothing, and there is one branch | Commits its manifests again |
+//! | `Floor` | Delta | A line of the catalog, until its commit is trimmed from the log | Nothing, and there is one branch | Commits its manifests again |
 
 mod reader;
 pub(crate) mod writer;

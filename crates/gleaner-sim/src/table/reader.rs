@@ -18,8 +18,8 @@ use crate::{
     scenario::Hiding,
     scenario::ORPHAN_AGE,
     table_layout::{
-        CATALOG, Catalog, DATA, MANIFESTS, METADATA, SNAPSHOTS, Snapshot, decode, file_of, id_of,
-        number, path, version,
+        CATALOG, Catalog, DATA, LOG, MANIFESTS, METADATA, SNAPSHOTS, Snapshot, commit_file, decode,
+        file_of, id_of, log_before, log_of, number, path, version,
     },
 };
 
@@ -126,13 +126,23 @@ fn absent(key: &Key) -> References {
 
 impl State {
     async fn read(table: &Table) -> Result<Self> {
+        // The log comes first, so that it has the commit of some snapshot that the catalog lists.
+        let log = match table.hiding {
+            Hiding::Floor => Some(table.link.list(&path(LOG)).await?.objects),
+            _ => None,
+        };
         let blob = table.link.read(&path(CATALOG), u64::MAX).await?;
         let blob = blob.ok_or_else(|| Error::Gone("the table has no catalog".into()))?;
         let catalog: Catalog = decode(&blob.bytes);
         let dating =
             (table.hiding == Hiding::Floor).then(|| Object::new(catalog.metadata(), blob.stamp));
         let in_catalog = |s: &Snapshot| Listed { id: s.id.clone(), file: dating.clone(), at: s.at };
-        let mut listed: Vec<_> = catalog.snapshots.iter().map(in_catalog).collect();
+        let is_trimmed = |snapshot: &&Snapshot| {
+            let commit = commit_file(number(&snapshot.id));
+            log.as_ref().is_some_and(|log| log.iter().all(|file| file.key != commit))
+        };
+        let mut listed: Vec<_> =
+            catalog.snapshots.iter().skip_while(is_trimmed).map(in_catalog).collect();
         if !table.hiding.is_listed() {
             let files = table.link.list(&path(SNAPSHOTS)).await?.objects.into_iter();
             listed.extend(files.filter_map(|file| {
@@ -257,9 +267,10 @@ impl TableState for State {
 
     async fn list(&self, _with_trash: &[Key]) -> Result<Objects> {
         let mut objects = self.table.link.list(&key(LEDGER)).await?.objects;
-        let folders = [DATA, MANIFESTS, METADATA].map(path);
+        let folders = [DATA, LOG, MANIFESTS, METADATA].map(path);
         objects.retain(|object| folders.contains(&object.key.parent()));
-        Ok(Objects::new(objects.into_iter().collect(), |_| Orphan::Alone))
+        let old_log = log_before(self.listed.last().map_or(0, |head| number(&head.id)));
+        Ok(Objects { old_log, ..Objects::new(objects.into_iter().collect(), |_| Orphan::Alone) })
     }
 
     async fn references(&self, node: Node<'_>) -> Result<References> {
@@ -279,7 +290,10 @@ impl TableState for State {
             Node::Version(Version { id, .. }) => (id, self.decode(&file_of(id)).await?),
         };
         let Some(Snapshot { manifests, .. }) = snapshot else { return Ok(absent(&file_of(id))) };
-        let objects = manifests.iter().map(|name| reference(MANIFESTS, name)).collect();
+        let mut objects: Vec<_> = manifests.iter().map(|name| reference(MANIFESTS, name)).collect();
+        if self.table.hiding == Hiding::Floor {
+            objects.extend(log_of(number(id)).iter().map(|file| reference(LOG, file.name())));
+        }
         let manifests =
             manifests.iter().map(|name| Manifest { key: path(MANIFESTS).join(name), size: None });
         Ok(References { objects, manifests: manifests.collect(), ..References::default() })

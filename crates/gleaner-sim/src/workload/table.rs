@@ -13,7 +13,9 @@ use crate::{
     scenario::Hiding,
     scenario::WRITER_GRACE,
     table::writer::{catalog, head, hiding, store},
-    table_layout::{Catalog, DATA, MANIFESTS, Snapshot, encode, file_of, number, path, version},
+    table_layout::{
+        Catalog, DATA, MANIFESTS, Snapshot, encode, file_of, log_of, number, path, version,
+    },
     world::World,
 };
 
@@ -186,6 +188,12 @@ fn commit(write: &Write<'_>, manifests: Vec<String>, event: &'static str) {
     for name in &manifests {
         needs.push(vec![path(MANIFESTS).join(name)]);
         needs.extend(world.table().manifests[name].iter().map(|file| vec![path(DATA).join(file)]));
+    }
+    if hiding(world) == Hiding::Floor {
+        let log = log_of(number(&id));
+        let earlier = log_of(number(&id) - 1);
+        log.iter().filter(|file| !earlier.contains(file)).for_each(|new| world.store.put(new, ""));
+        needs.extend(log.into_iter().map(|file| vec![file]));
     }
     let snapshot = Snapshot { id: id.clone(), at, manifests };
     let file = (!hiding(world).is_listed()).then(|| file_of(&id));
