@@ -174,3 +174,38 @@ def test_a_look_that_fails_once_leads_to_no_write(gleaner, stores, s3_proxy):
     watched.daemon.wait_for_metric("gleaner_passes_total", 2, outcome="clean")
 
     assert "PUT" not in map(kind_of, s3_proxy.requests)
+
+
+def test_a_brief_refusal_under_a_hold_ends_no_put_back(gleaner, stores, s3_proxy):
+    dataset = Dataset(stores.empty().with_trash()).churn()
+    store, first = dataset.store, dataset.manifests()[None, 1]
+    dataset.open().tags.create("late", 1)
+    tag = store.objects.take(["t.lance/_refs/tags/late.json"])
+    backdate(store)
+    assert gleaner.collect(store, *HEADS_ONLY).ledger.expired == 2
+    filled(store, {f"t.lance/data/{'0' * 24}{'a' * 26}.lance": b"an orphan, for a pass to defer"})
+    gleaner.hold(store, "t")
+    daemon = gleaner.serve(store.through(s3_proxy), *HEADS_ONLY, "--interval", "200ms")
+    assert daemon.wait_for_report("t").outcome == "deferred"
+
+    s3_proxy.intercept(lambda it: "/t.lance/" in it.path, s3_error(403, "AccessDenied"))
+    Watched(store, s3_proxy, daemon).next_ticks(3)
+    s3_proxy.heal()
+    store.objects.write_all(tag)
+
+    eventually(lambda: first in dataset.keys, "the put-back", within=120)
+
+
+def test_a_folder_that_becomes_another_formats_table_is_listed_again(gleaner, stores, s3_proxy):
+    store = stores.empty()
+    before, after = idle_tables("lance", store.url), idle_tables("paimon", store.url)
+    watched = quiet(gleaner, filled(store, dict(before.all_files(TABLES))), s3_proxy, TABLES)
+    folder = before.folder(0)
+
+    with watched.between_ticks():
+        store.objects.take(before.files(0, before.first))
+        store.objects.write_all({f"{folder}/{key}": data for key, data in after.first.items()})
+        assert watched.daemon.run_pass(ledger="t00000").outcome != "clean"
+        first = len(s3_proxy.requests)
+
+    assert watched.ticks_until(lambda it: f"/{folder}/schema/" in it.path, first) <= 1

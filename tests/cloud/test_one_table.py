@@ -73,13 +73,24 @@ def test_a_table_that_is_registered_twice_is_still_refused(gleaner, lake):
     assert len(lake.snapshots()) == 3
 
 
+def test_both_tables_of_one_name_are_collected(gleaner, lake):
+    lake.create("t00000")
+    image = dict(idle_tables("paimon", lake.store.url).all_files(1))
+    filled(lake.store, {f"warehouse/{key}": data for key, data in image.items()})
+    filled(lake.store, {f"u{number}/notes.txt": b"" for number in range(OTHERS)})
+
+    report = gleaner.collect(lake.store, "--table", "db.t00000")
+
+    assert set(report.ledgers) == {"db.t00000@iceberg", "db.t00000@paimon"}
+
+
 def test_a_table_under_a_folder_that_its_name_does_not_show_is_found(gleaner, stores):
     store = stores.empty()
     image = dict(idle_tables("paimon", store.url).all_files(1))
     filled(store, {f"warehouse/{key}": data for key, data in image.items()})
     filled(store, {f"u{number}/notes.txt": b"" for number in range(OTHERS)})
 
-    assert gleaner.plan(store, "--table", "db.t00000").ledger.outcome == "clean"
+    assert gleaner.plan(store, "--table", "db.t00000@paimon").ledger.outcome == "clean"
     assert "of the store's 1 tables" in gleaner.refusal(store, "--table", "db.t1")
 
 

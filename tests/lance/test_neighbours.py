@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
@@ -14,6 +15,8 @@ from tests.harness.objects import Folder
 from tests.harness.proxy import Proxy, Request, s3_error
 from tests.harness.store import Store
 from tests.harness.tables import AGES_AGO, EVERYTHING
+from tests.iceberg.lakes import in_sqlite
+from tests.lance import kinds
 from tests.lance.datasets import Dataset, rows
 from tests.paimon import table as paimon
 
@@ -211,3 +214,45 @@ def test_a_backup_inside_the_data_folder_keeps_a_namesake_of_an_expired_file(
     assert gleaner.collect(dataset.churn(1).store.later(AGES_AGO)).ledger.expired == 1
 
     assert backup.open().to_table() == rows(1000)
+
+
+def collect_on_days(gleaner: Gleaner, dataset: Dataset, *days: int) -> None:
+    store = dataset.store.with_trash().with_orphan_age()
+    for day in days:
+        gleaner.collect(store.later(timedelta(day)), "--table", "t")
+
+
+def drop_folder(store: Store, folder: str) -> None:
+    store.objects.take([key for key in store.keys if key.startswith(folder)])
+
+
+def test_a_users_blob_file_outlives_a_clone_with_managed_blobs(gleaner: Gleaner, dataset: Dataset):
+    own, clone = "t.lance/data/originals/scan.blob", Dataset(dataset.store, "clone.lance")
+    dataset.write(kinds.blob_rows(b"a"), "create", data_storage_version="2.2")
+    dataset.store.objects.write(own, b"the user's")
+    dataset.open().shallow_clone(clone.uri, 1)
+    clone.open().update_schema_metadata(managed := {"lance.blob.managed": "true"})
+    clone.write(kinds.blob_rows(b"b", **managed), "append")
+    collect_on_days(gleaner, dataset, 1)
+
+    drop_folder(dataset.store, "clone.lance/")
+    collect_on_days(gleaner, dataset, 2, 30, 60)
+
+    assert own in dataset.keys
+
+
+def test_a_users_file_outlives_its_importer_beside_a_clone(
+    gleaner: Gleaner, dataset: Dataset, tmp_path: Path
+):
+    own = "t.lance/data/source.parquet"
+    dataset.churn(1).open().shallow_clone(Dataset(dataset.store, "clone.lance").uri, 1)
+    pq.write_table(rows(0), dataset.store.path / own)
+    catalog = in_sqlite(dataset.store, tmp_path / "catalog.db").catalog
+    catalog.create_namespace("other")
+    catalog.create_table("other.u", rows(0).schema).add_files([f"{dataset.store.url}/{own}"])
+    collect_on_days(gleaner, dataset, 1)
+
+    drop_folder(dataset.store, "other/")
+    collect_on_days(gleaner, dataset, 2, 30, 60)
+
+    assert own in dataset.keys

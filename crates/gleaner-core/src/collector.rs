@@ -122,6 +122,12 @@ impl Collector {
         }
     }
 
+    pub(crate) async fn ensure_collectable(&self) -> Result<()> {
+        let folder = self.info().home.table_folder.iter();
+        let mark_outdated = |_: &_| folder.for_each(|it| self.store.discoverer.mark_outdated(it));
+        self.table.ensure_collectable().await.inspect_err(mark_outdated)
+    }
+
     /// What other tables use of this one.
     pub(crate) async fn borrowed(&self, purpose: Purpose) -> Borrowed {
         let Store { borrowers, discoverer, .. } = &*self.store;

@@ -224,7 +224,10 @@ impl Schedule {
         // One pass reports that the table is held or halted, and more would only repeat that. But a
         // halt can last for days, so the hourly sweep still runs then, to keep the figures fresh.
         let still_halted = is_halted && !sweep_is_due;
-        let still_held = self.was_deferred() && (still_halted || gate.hold_refusal().is_some());
+        // Put-backs go on under a hold, and only a pass can resume the checks that lead to them.
+        let still_held = self.was_deferred()
+            && !self.trash.are_checks_suspended()
+            && (still_halted || gate.hold_refusal().is_some());
         let backing_off = self.retry_at.is_some_and(|at| Instant::now() < at);
         // A new head gets a pass whatever halts it, because it may need something to be put back.
         // While expiries are gathered, the check of the trash sees to that.

@@ -55,6 +55,10 @@ impl TrashSchedule {
         self.are_checks_suspended = true;
     }
 
+    pub(crate) fn are_checks_suspended(&self) -> bool {
+        self.are_checks_suspended
+    }
+
     pub(crate) fn oldest_removal(&self) -> Option<Timestamp> {
         Some(self.removals?.first)
     }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use gleaner_store::Key;
 use parking_lot::Mutex;
 
 use crate::name::composed;
@@ -25,12 +26,21 @@ impl Focus {
         Self { names: Mutex::new(names), ..Self::default() }
     }
 
-    /// Drops each item whose last name, up to any dot, is in no name that is looked for.
-    pub fn narrow<T>(&self, items: &mut Vec<T>, last_name: impl Fn(&T) -> &str) {
-        self.narrow_by(items, |item, name| {
-            let stem = last_name(item).split('.').next().unwrap_or_default();
-            composed(name).contains(&*composed(stem))
+    /// Drops those `subfolders` of `folder` that no name leads through.
+    pub fn narrow_folders(&self, folder: &Key, subfolders: &mut Vec<Key>) {
+        self.narrow_by(subfolders, |below, name| {
+            // A Paimon table `db.t` can lie under any folder, even while another format has a `db.t`.
+            // Only a database is taken to hold nothing but its tables.
+            let may_be_anywhere = name.contains('.') && !name.contains('@');
+            let is_a_database = *folder != Key::root()
+                && (folder.name().ends_with(".db") || is_part_of(name, folder.name()));
+            is_part_of(name, below.name()) || (may_be_anywhere && !is_a_database)
         });
+    }
+
+    /// Drops the tables whose last names are in no name that is looked for.
+    pub fn narrow_tables<T>(&self, tables: &mut Vec<T>, last_name: impl Fn(&T) -> &str) {
+        self.narrow_by(tables, |table, name| is_part_of(name, last_name(table)));
     }
 
     /// Drops each item that `concerns` none of the names, if there are many such.
@@ -54,6 +64,11 @@ impl Focus {
     }
 }
 
+/// A name leaves out the ending of a folder such as `db.db` or `t.lance`.
+fn is_part_of(name: &str, part: &str) -> bool {
+    composed(name).contains(&*composed(part.split('.').next().unwrap_or_default()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -61,7 +76,7 @@ mod tests {
     fn narrowed(focus: &Focus, others: usize) -> usize {
         let mut folders: Vec<_> = (0..others).map(|number| format!("u{number}")).collect();
         folders.extend(["db.db".into(), "t.lance".into()]);
-        focus.narrow(&mut folders, String::as_str);
+        focus.narrow_tables(&mut folders, String::as_str);
         folders.len()
     }
 

@@ -129,7 +129,6 @@ pub enum Lent {
     #[default]
     Nothing,
     Within(Key),
-    Keys(BTreeSet<Key>),
 }
 
 /// How much is known about other tables that use this one's objects.
@@ -189,7 +188,6 @@ impl Lent {
         match self {
             Self::Nothing => false,
             Self::Within(folder) => key.is_within(folder),
-            Self::Keys(keys) => keys.contains(key),
         }
     }
 }

@@ -105,7 +105,7 @@ impl Iceberg {
         let listing = self.warehouse.catalog.list().await;
         self.known.lock().failure = listing.as_ref().err().cloned();
         let mut listing = listing?.narrowed_to(&self.warehouse.namespaces)?;
-        self.focus.narrow(&mut listing.entries, |entry| &entry.id.name);
+        self.focus.narrow_tables(&mut listing.entries, |entry| &entry.id.name);
         let entries = self.known.lock().entries_of(listing);
         self.update_tables(&entries).await;
         Ok(entries)

@@ -169,6 +169,12 @@ impl Discoverer {
         Ok(found)
     }
 
+    /// Has the next walk list `folder`, which may have become another table. Among thousands, its
+    /// turn could be days away.
+    pub(crate) fn mark_outdated(&self, folder: &Key) {
+        self.last_walk.lock().outdated.lock().insert(folder.clone());
+    }
+
     pub(crate) fn last(&self) -> Arc<Discovery> {
         self.last.lock().clone()
     }

@@ -12,6 +12,7 @@ use gleaner_format::{
     is_lost_and_found,
 };
 use gleaner_store::{Backend, ErrorKind, Key, Listing};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// With more tables than this, a walk does not list a folder that an earlier walk saw claimed.
@@ -49,6 +50,8 @@ pub(super) struct Walk {
     visits: HashMap<Key, Visit>,
     /// How many of those are claimed, with nothing below them to visit.
     leaves: usize,
+    /// The folders that are known to have changed since. The next walk lists them.
+    pub(super) outdated: Mutex<HashSet<Key>>,
 }
 
 type Claims = Vec<(usize, Claim)>;
@@ -92,8 +95,8 @@ impl Walk {
         (reach, focus): (Reach, &Focus),
     ) -> Self {
         let (mut walk, mut left_out, mut owned) = (Self::default(), HashSet::new(), HashSet::new());
-        let mut note = |walk: &mut Self, folder, mut visit: Visit| {
-            focus.narrow(&mut visit.subfolders, Key::name);
+        let mut note = |walk: &mut Self, folder: Key, mut visit: Visit| {
+            focus.narrow_folders(&folder, &mut visit.subfolders);
             owned.extend(visit.owned_folders(formats).cloned());
             walk.note(folder, visit, &mut left_out)
         };
@@ -107,7 +110,11 @@ impl Walk {
             let mut due = Vec::new();
             for folder in std::mem::take(&mut level) {
                 let is_waiting = turns.as_ref().is_some_and(|turns| !turns.contains(&folder));
-                match earlier.visits.get(&folder) {
+                match earlier
+                    .visits
+                    .get(&folder)
+                    .filter(|_| !earlier.outdated.lock().contains(&folder))
+                {
                     Some(visit) if is_waiting || earlier.is_recent_leaf(visit) => {
                         walk.is_partial |= !earlier.is_recent_leaf(visit);
                         level.extend(note(&mut walk, folder, visit.clone()));

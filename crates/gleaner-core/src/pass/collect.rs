@@ -56,7 +56,7 @@ async fn lock_and_collect(
     finish: impl Fn(Report, Result<()>) -> Report,
 ) -> Result<()> {
     // This comes before the lock, which is a record, and would recreate a dropped table's folder.
-    collector.table.ensure_collectable().await?;
+    collector.ensure_collectable().await?;
     let lock = PassLock::acquire(&collector.gate, options).await?;
     let collecting = async {
         let ending = plan_and_release(collector, &lock, options, report).await;

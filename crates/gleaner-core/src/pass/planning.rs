@@ -38,7 +38,7 @@ pub async fn put_back(collector: &Collector, options: &PassOptions) -> Result<()
     if Stored::read(collector, TrashScan::IfInDoubt).await?.bins.is_empty() {
         return Ok(());
     }
-    collector.table.ensure_collectable().await?;
+    collector.ensure_collectable().await?;
     let options = &PassOptions { expires_nothing: true, ..options.clone() };
     let (lock, mut report) =
         (PassLock::acquire(&collector.gate, options).await?, collector.new_report());
@@ -53,7 +53,7 @@ pub(crate) async fn read_only_plan(
     options: &PassOptions,
     report: &mut Report,
 ) -> Result<Plan> {
-    collector.table.ensure_collectable().await?;
+    collector.ensure_collectable().await?;
     settled_plan(collector, policy, Purging::under(options), None, options, report).await
 }
 

@@ -5,12 +5,13 @@ use std::{
     time::Duration,
 };
 
-use gleaner_format::{Borrowers, Lent, Naming, Orphan, TableInfo};
+use gleaner_format::{Borrowers, Naming, Orphan, TableInfo};
 use gleaner_store::{Key, Object, Timestamp};
 
 use super::{
     bins::{Bins, InPlace},
     inventory::{Inventory, OldLog},
+    lending::Loans,
     mark::{Mark, Marked},
     verdict::{Nodes, Verdict, Verdicts, Wait},
 };
@@ -31,7 +32,7 @@ pub(super) struct Evidence<'a> {
     pub(super) marked: &'a Marked,
     pub(super) orphan_rule: &'a (dyn Fn(&Key) -> Orphan + Send + Sync),
     pub(super) old_log: &'a OldLog,
-    pub(super) lent: &'a Lent,
+    pub(super) lent: &'a Loans,
     pub(super) borrowers: Borrowers,
     pub(super) bins: &'a Bins,
     pub(super) in_place: &'a InPlace,

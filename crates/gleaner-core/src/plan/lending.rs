@@ -6,7 +6,7 @@ use futures::FutureExt;
 use gleaner_format::{
     Borrowers, Doubt, Error, GcRoot, Lent, Orphan, OrphanRule, Result, Sharing, TableState,
 };
-use gleaner_store::Key;
+use gleaner_store::{Key, Object};
 
 use super::{
     inventory::Inventory,
@@ -26,6 +26,16 @@ pub(super) struct Neighbours {
     pub(super) clones: Vec<GcRoot>,
     pub(super) lent: Lent,
     pub(super) borrowers: Borrowers,
+}
+
+/// The table's own files that others use. They go some time after the last borrower lets go.
+#[derive(Default)]
+pub(super) struct Loans {
+    by_format: Lent,
+    named: BTreeSet<Key>,
+    /// Only a borrower keeps these, and they may be its own or a user's. Once it lets go they are
+    /// judged as orphans, though they lie where the format lends everything.
+    foreign: BTreeSet<Key>,
 }
 
 /// Whether there may be something to remove or to put back. Reading every other table costs much,
@@ -78,39 +88,51 @@ pub(super) fn orphan_rule(
     })
 }
 
-/// Marks what is borrowed, and answers with what of it is the table's own.
-///
-/// Those files go some time after the last borrower lets go. Any other may be that borrower's own,
-/// and is then judged as an orphan. `was_lent` is the last pass's answer.
+/// Marks what is borrowed, and answers with all that the table lends. `by_format` is what its format
+/// says of that, and `was_lent` is the last pass's answer.
 pub(super) fn mark(
     borrowed: &Borrowed,
     (nodes, marked): (&Nodes, &mut Marked),
     inventory: &Inventory,
-    (orphan_rule, was_lent): (&OrphanRule, &BTreeSet<Key>),
-) -> Lent {
-    let mut keep = |at: usize| {
+    (orphan_rule, by_format, was_lent): (&OrphanRule, Lent, &BTreeSet<Key>),
+) -> Loans {
+    let mut loans = Loans { by_format, ..Loans::default() };
+    let mut keep = |at: usize, key: &Key| {
         let own = verdict_of(marked.marks[at], nodes);
         if own != Some(Verdict::Live) {
             marked.marks[at].add_borrower(nodes);
         }
-        own.is_some()
+        let is_own = own.is_some()
+            || was_lent.contains(key)
+            || !matches!(orphan_rule(key), Orphan::Stays(_));
+        if !is_own {
+            loans.foreign.insert(key.clone());
+        }
+        is_own
     };
-    let (mut lent, mut absent) = (BTreeSet::new(), Vec::new());
+    let (mut named, mut absent) = (BTreeSet::new(), Vec::new());
     for key in &borrowed.files {
-        match inventory.position(key).map(&mut keep) {
+        match inventory.position(key).map(|at| keep(at, key)) {
             None => absent.push(key.clone()),
-            Some(false)
-                if matches!(orphan_rule(key), Orphan::Stays(_)) && !was_lent.contains(key) => {}
-            Some(_) => _ = lent.insert(key.clone()),
+            Some(is_own) => named.extend(is_own.then(|| key.clone())),
         }
     }
     for ending in &borrowed.endings {
-        let ends_so = |at: &usize| inventory.get(*at).key.name().ends_with(ending);
-        (0..inventory.len()).filter(ends_so).for_each(|at| _ = keep(at));
+        for (at, Object { key, .. }) in inventory.objects().enumerate() {
+            if key.name().ends_with(ending) {
+                keep(at, &key);
+            }
+        }
     }
     marked.wanted.add_keys(absent);
     marked.notes.extend(borrowed.notes.iter().take(MAX_REPORTED).cloned());
-    Lent::Keys(lent)
+    Loans { named, ..loans }
+}
+
+impl Loans {
+    pub(super) fn contains(&self, key: &Key) -> bool {
+        self.named.contains(key) || (self.by_format.contains(key) && !self.foreign.contains(key))
+    }
 }
 
 fn verdict_of(mark: Mark, nodes: &Nodes) -> Option<Verdict> {

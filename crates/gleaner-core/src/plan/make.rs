@@ -132,9 +132,8 @@ pub(crate) async fn plan(
     }
     let used = neighbours.borrowed.clone().unwrap_or_default();
     let orphan_rule = lending::orphan_rule(collector, orphan_rule, lodgers, used.clone());
-    let evidence = (&*orphan_rule, &gc_state.fork_only);
-    let lent_out = lending::mark(&used, (&nodes, &mut marked), &inventory, evidence);
-    let lent = lent.or(neighbours.lent).or(lent_out);
+    let evidence = (&*orphan_rule, lent.or(neighbours.lent), &gc_state.fork_only);
+    let lent = lending::mark(&used, (&nodes, &mut marked), &inventory, evidence);
     let borrowers = used.widen(info, borrowers.or(neighbours.borrowers));
 
     // Classify: which objects go. The closure owns its inputs, since it may run on another thread.
