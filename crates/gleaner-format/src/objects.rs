@@ -40,11 +40,11 @@ pub struct Objects {
     pub orphan_age: Option<Duration>,
 }
 
-/// Other tables that use this one's objects, in ways that only its own format can follow.
+/// What only a table's own format can tell about the other tables that may use its objects.
 #[derive(Default)]
-pub struct Clones {
-    /// Their versions.
-    pub roots: Vec<GcRoot>,
+pub struct Sharing {
+    /// Why no orphan may go.
+    pub doubt: Option<Doubt>,
     /// Their rows may point into any file whose name ends so.
     pub ending: Option<&'static str>,
     pub lent: Lent,
@@ -129,7 +129,6 @@ pub enum Lent {
     #[default]
     Nothing,
     Within(Key),
-    Keys(BTreeSet<Key>),
 }
 
 /// How much is known about other tables that use this one's objects.
@@ -189,7 +188,6 @@ impl Lent {
         match self {
             Self::Nothing => false,
             Self::Within(folder) => key.is_within(folder),
-            Self::Keys(keys) => keys.contains(key),
         }
     }
 }
