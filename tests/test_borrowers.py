@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
-from tests.harness.gleaner import OFTEN
+from tests.harness.gleaner import HEADS_ONLY, NO_GRACE, OFTEN
 from tests.harness.proxy import s3_error
 from tests.harness.store import Store
-from tests.harness.tables import EVERYTHING
+from tests.harness.tables import EVERYTHING, mounted
 from tests.harness.waiting import eventually
 from tests.iceberg.by_hand import data_file, write_parquet
 from tests.iceberg.hadoop import HadoopCatalog
@@ -69,9 +69,9 @@ def other_table(lender: Lender, tmp_path, kind="another catalog", **options):
     return catalog.create_table("other.u", lender.data.schema, **options)
 
 
-def imports(table, lender: Lender):
+def imports(table, lender: Lender, url: str | None = None):
     """As `add_files` does, which refuses a file whose field ids are not the table's."""
-    file = data_file(lender.url(lender.wanted), len(lender.data), size=1)
+    file = data_file(url or lender.url(lender.wanted), len(lender.data), size=1)
     mapping = {"schema.name-mapping.default": table.schema().name_mapping.model_dump_json()}
     with table.transaction() as change:
         change.set_properties(mapping)
@@ -326,3 +326,45 @@ def test_other_programs_metadata_files_are_not_read(gleaner, lender, s3_proxy):
     lender.store.objects.write("docs/1.pdf.metadata.json", b"{}")
     collect(gleaner, lender.store.through(s3_proxy), *EVERYTHING)
     assert (left(lender), [r for r in s3_proxy.requests if ".pdf" in r.path]) == (set(), [])
+
+
+@either_lender
+@pytest.mark.parametrize("kind", ["the same catalog", "another catalog", "all of it mounted"])
+def test_an_import_by_another_mounts_path(gleaner, lender, tmp_path, kind):
+    with mounted(lender.store, tmp_path / "mnt") as root:
+        options = {"location": f"file://{root}/other/u"} if kind == "all of it mounted" else {}
+        borrower = other_table(lender, tmp_path, kind, **options)
+        imports(borrower, lender, f"file://{root}/{lender.wanted}")
+
+    collect_and_purge(gleaner, lender.store)
+
+    assert left(lender) == {lender.wanted}
+
+
+@of_iceberg
+def test_a_paimon_table_that_writes_by_another_mounts_path(gleaner, lender, tmp_path):
+    with mounted(lender.store, tmp_path / "mnt") as root:
+        guest = Table(lender.store, "guest", "other").create(external(f"{root}/db/t/data"))
+        guest.stage(rows(0))()
+
+    collect_and_purge(gleaner, lender.store)
+
+    with mounted(lender.store, root):
+        assert (guest.read(), left(lender)) == (rows(0).to_pylist(), set())
+
+
+@of_iceberg
+def test_a_daemon_matches_a_mounts_paths_with_a_table_that_comes_later(gleaner, lender, tmp_path):
+    """It has read the borrower by then, and kept none of its paths."""
+    late = Table(lender.store, "late").create().churn(12)
+    wanted, garbage = late.data_file(1), late.data_file(2)
+    imports(other_table(lender, tmp_path), lender, f"file://{tmp_path}/mnt/{wanted}")
+    (folder := lender.store.path / late.folder).rename(tmp_path / "aside")
+    daemon = gleaner.serve(lender.store, *HEADS_ONLY, *NO_GRACE, *OFTEN)
+    eventually(lambda: not left(lender), "a pass that reads the borrower")
+
+    (tmp_path / "aside").rename(folder)
+
+    eventually(lambda: garbage not in lender.store.keys, "a pass over the new table")
+    daemon.wait_for_report("db.late")
+    assert wanted in lender.store.keys

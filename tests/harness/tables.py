@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from threading import Event
 
 from tests.harness.gleaner import HEADS_ONLY, STOPPED
@@ -46,3 +47,11 @@ def repeating(step: Callable[[], object]) -> Iterator[None]:
         finally:
             ended.set()
         running.result()
+
+
+@contextmanager
+def mounted(store: Store, at: Path) -> Iterator[Path]:
+    """The engine's name for the store, which does not exist where gleaner runs."""
+    at.symlink_to(store.path)
+    yield at
+    at.unlink()

@@ -8,7 +8,8 @@ use std::{
 };
 
 use gleaner_format::{
-    Borrower, Error, Gap, Kind, Lenders, MetadataCache, Paths, ReadMode, Result, Scope, TableInfo,
+    Borrower, Error, Gap, Kind, Lenders, MatchedWith, MetadataCache, Mounts, Paths, ReadMode,
+    Result, Scope, TableInfo,
 };
 use gleaner_store::{Key, Location, Object};
 
@@ -38,12 +39,9 @@ struct Borrowing {
     /// The id of the replay, and how many of its files have been looked at.
     progress: (u64, usize),
     files: Arc<BTreeSet<Key>>,
-    unplaced: Arc<Unplaced>,
+    matched: MatchedWith,
     damage: Option<Error>,
 }
-
-/// The names of files that seem to lie outside the store, by the path of their folder.
-type Unplaced = HashMap<String, BTreeSet<Box<str>>>;
 
 impl Borrowers {
     pub(crate) fn new(store: &Location) -> Self {
@@ -61,19 +59,23 @@ impl Borrowers {
         let Some(scope) = lenders.scope_of(&description, Some(folder)) else { return Ok(None) };
         let listing = replays.reader.backend.list_folder(&folder.join(LOG)).await?;
         let Ok(log) = Log::of(folder.join(LOG), listing.objects, None) else { return Ok(None) };
-        let earlier = self.known.get(folder).filter(|known| known.scope == scope);
+        let mounts = Mounts::new(lenders, &description);
+        let earlier =
+            self.known.get(folder).filter(|it| it.scope == scope && mounts.accepts(it.matched));
         let borrowing = match earlier {
             Some(known) if known.ends == ends_of(&log) && known.damage.is_none() => known,
-            earlier => Arc::new(self.read(replays, &log, scope, earlier).await?),
+            earlier => Arc::new(self.read(replays, &log, scope, mounts, earlier).await?),
         };
-        let count =
-            borrowing.files.len() + borrowing.unplaced.values().map(BTreeSet::len).sum::<usize>();
-        self.known.insert(folder.clone(), borrowing.clone(), count * USUAL_KEY_BYTES);
+        self.known.insert(
+            folder.clone(),
+            borrowing.clone(),
+            borrowing.files.len() * USUAL_KEY_BYTES,
+        );
         let gap =
             |damage| (Gap::Damaged, format!("{description} cannot be read in full ({damage})"));
         let gaps = borrowing.damage.iter().map(gap).collect();
         let borrower = Borrower::new(NAME, description, Some(folder.clone()));
-        Ok(Some(Borrower { files: borrowing.files_of(lenders), gaps, ..borrower }))
+        Ok(Some(Borrower { files: borrowing.files.clone(), gaps, ..borrower }))
     }
 
     async fn read(
@@ -81,6 +83,7 @@ impl Borrowers {
         replays: &Replays,
         log: &Log,
         scope: Scope,
+        mounts: Mounts<'_>,
         earlier: Option<Arc<Borrowing>>,
     ) -> Result<Borrowing> {
         let table = log.folder.parent();
@@ -95,21 +98,27 @@ impl Borrowers {
         let protocol = replay.steps.last().and_then(|step| step.protocol.as_deref());
         let refusal = protocol.and_then(|protocol| features::check(protocol, &log.folder).err());
         let damage = damage.or(refusal.filter(|refusal| refusal.kind() == Kind::Inspect));
-        let (seen, files, unplaced) = match earlier
-            .filter(|earlier| earlier.progress.0 == shared.id)
+        let (seen, files, matched) = match earlier.filter(|earlier| earlier.progress.0 == shared.id)
         {
-            Some(earlier) => (earlier.progress.1, earlier.files.clone(), earlier.unplaced.clone()),
+            Some(earlier) => (earlier.progress.1, earlier.files.clone(), earlier.matched),
             None => Default::default(),
         };
         let progress = (shared.id, replay.files.len());
         let mut borrowing =
-            Borrowing { ends: ends_of(log), scope, progress, files, unplaced, damage };
-        self.add_files(&mut borrowing, &replay, seen, &table);
+            Borrowing { ends: ends_of(log), scope, progress, files, matched, damage };
+        self.add_files(&mut borrowing, &replay, seen, &table, mounts);
         Ok(borrowing)
     }
 
     /// Adds the replay's files from the number `first` on, with their vectors.
-    fn add_files(&self, to: &mut Borrowing, replay: &Replay, first: usize, table: &Key) {
+    fn add_files(
+        &self,
+        to: &mut Borrowing,
+        replay: &Replay,
+        first: usize,
+        table: &Key,
+        mounts: Mounts<'_>,
+    ) {
         let mut folders = HashMap::new();
         replay.files.for_each_place(first, |place| match place {
             Place::Own(path) if to.scope == Scope::All => {
@@ -120,28 +129,13 @@ impl Borrowers {
             Place::Outside(path) => {
                 let Some((folder, name)) = path.rsplit_once('/') else { return };
                 let resolve = || self.paths.key(folder).ok().flatten();
-                match folders.entry(folder.to_owned()).or_insert_with(resolve) {
-                    Some(folder) => Arc::make_mut(&mut to.files).insert(folder.join(name)),
-                    None => {
-                        let names = Arc::make_mut(&mut to.unplaced).entry(folder.into());
-                        names.or_default().insert(name.into())
-                    }
+                let keys = match folders.entry(folder.to_owned()).or_insert_with(resolve) {
+                    Some(folder) => vec![folder.join(name)],
+                    None => mounts.keys_of(&path, &mut to.matched),
                 };
+                keys.into_iter().for_each(|key| _ = Arc::make_mut(&mut to.files).insert(key));
             }
         });
-    }
-}
-
-impl Borrowing {
-    /// With those that its writer may have reached through another mount.
-    fn files_of(&self, lenders: &Lenders) -> Arc<BTreeSet<Key>> {
-        let mut files = self.files.clone();
-        for (path, names) in &*self.unplaced {
-            for folder in lenders.folders_like(path) {
-                Arc::make_mut(&mut files).extend(names.iter().map(|name| folder.join(name)));
-            }
-        }
-        files
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 
 use gleaner_store::Key;
 
-use crate::{folder_map::FolderMap, table::TableInfo};
+use crate::{folder_map::FolderMap, paths::path_hash, table::TableInfo};
 
 /// What a format has found in one folder.
 #[derive(Default)]
@@ -63,7 +63,8 @@ pub enum Scope {
 #[derive(Default)]
 pub struct Lenders {
     folders: FolderMap<(&'static str, Arc<str>)>,
-    folders_by_name: HashMap<Box<str>, Vec<Key>>,
+    folders_by_name: HashMap<Box<str>, BTreeSet<(Key, Arc<str>)>>,
+    id: u64,
     descriptions: BTreeSet<Arc<str>>,
     formats: BTreeSet<&'static str>,
 }
@@ -89,7 +90,10 @@ impl Lenders {
         let description = Arc::<str>::from(&*table.description);
         for folder in folders {
             self.folders.add(folder.clone(), (table.format, description.clone()));
-            self.folders_by_name.entry(folder.name().into()).or_default().push(folder.clone());
+            let namesakes = self.folders_by_name.entry(folder.name().into()).or_default();
+            if namesakes.insert((folder.clone(), description.clone())) {
+                self.id ^= path_hash(&format!("{description}\0{folder}"));
+            }
         }
         self.descriptions.insert(description);
         self.formats.insert(table.format);
@@ -110,19 +114,15 @@ impl Lenders {
         self.descriptions.iter().any(is_another).then_some(scope)
     }
 
-    /// The folders of lenders that the folder at `path`, which seems to lie outside the store, would
-    /// be under another mount. A mount changes how a path starts, so each of its tails is tried.
-    pub fn folders_like(&self, path: &str) -> Vec<Key> {
-        let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
-        let mut folders = Vec::new();
-        for (at, name) in segments.iter().enumerate() {
-            // A lender that is the store itself can go by any name.
-            let named = [*name, ""].into_iter().filter_map(|name| self.folders_by_name.get(name));
-            let below =
-                |top: &Key| segments[at + 1..].iter().fold(top.clone(), |key, it| key.join(it));
-            folders.extend(named.flatten().map(below));
-        }
-        folders
+    /// The folders with this name, but for those of the table that `borrower` describes.
+    pub(crate) fn named(&self, name: &str, borrower: &str) -> impl Iterator<Item = &Key> {
+        let namesakes = self.folders_by_name.get(name).into_iter().flatten();
+        namesakes.filter(move |(_, lender)| **lender != *borrower).map(|(folder, _)| folder)
+    }
+
+    /// The same for the same tables and folders, in whichever order they were added.
+    pub(crate) fn id(&self) -> u64 {
+        self.id
     }
 
     /// The formats of the lenders that hold `key`.

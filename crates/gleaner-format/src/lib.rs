@@ -27,6 +27,7 @@ mod format;
 mod history;
 mod home;
 mod lodgers;
+mod mounts;
 mod name;
 mod newest;
 mod object_list;
@@ -55,6 +56,7 @@ pub use history::{
 };
 pub use home::{DROPPED_MARK, GATE, Home, fingerprint, last_name_in};
 pub use lodgers::lodger_shown_by;
+pub use mounts::{MatchedWith, Mounts};
 pub use name::composed;
 pub use newest::is_newest;
 pub use object_list::ObjectList;

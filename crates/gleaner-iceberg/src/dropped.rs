@@ -13,8 +13,8 @@ use std::{
 
 use async_trait::async_trait;
 use gleaner_format::{
-    Check, Error, GcRoot, Head, History, Home, Needs, Node, Objects, Orphan, ReadMode, References,
-    Result, Scope, Table, TableInfo, TableState, VersionId, last_name_in,
+    Check, Error, GcRoot, Head, History, Home, Mounts, Needs, Node, Objects, Orphan, ReadMode,
+    References, Result, Scope, Table, TableInfo, TableState, VersionId, last_name_in,
 };
 use gleaner_store::{Key, Object};
 use parking_lot::Mutex;
@@ -169,7 +169,7 @@ impl DroppedState {
             return refusal(&format!("the dropped table's {cause}"));
         }
         let mut table = Neighbour::new("", &file, files, Scope::All)?;
-        table.read_manifests(&file, files).await?;
+        table.read_manifests(&file, files, Mounts::default()).await?;
         if table.is_denied || table.is_damaged {
             return refusal("a manifest of the dropped table cannot be read");
         }

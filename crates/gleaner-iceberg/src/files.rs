@@ -127,7 +127,12 @@ impl Files {
             let entries = snapshot.manifests.iter().flatten().map(entry).collect::<Result<_>>()?;
             return Ok(Some(Arc::new(ManifestContents { entries, ..ManifestContents::default() })));
         };
-        self.decode(&self.paths.inside(list)?, decode_list).await
+        self.list(&self.paths.inside(list)?).await
+    }
+
+    /// `None` if the manifest list is absent.
+    pub(crate) async fn list(&self, key: &Key) -> Result<Option<Arc<ManifestContents>>> {
+        self.decode(key, decode_list).await
     }
 
     /// `None` if the manifest is absent.

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use gleaner_format::{Borrower, Error, FileCache, Gap, Lenders, Result, Scope, file_id};
+use gleaner_format::{Borrower, Error, FileCache, Gap, Lenders, Mounts, Result, Scope, file_id};
 use gleaner_store::{Key, Object};
 
 use crate::{
@@ -44,7 +44,7 @@ pub(crate) struct FolderTables {
 /// A metadata file that may be some catalog's current one.
 struct Tip {
     identity: Identity,
-    /// Its location lies outside the store, as that of a copy does, or of a table under another mount.
+    /// Its location does not hold it, as with a copy, or a table under another mount.
     is_elsewhere: bool,
     /// The names of the files before it, and its own.
     logged: HashSet<Box<str>>,
@@ -79,7 +79,7 @@ impl FolderSearch<'_> {
             let scope_of = |identity: &Identity| {
                 let log = logs.get(&identity.uuid).copied().flatten();
                 let is_history = number(file).zip(log).is_some_and(|(number, log)| number < log);
-                let description = self.describe(identity, file);
+                let description = self.describe(identity, &file.key);
                 self.lenders.scope_of(&description, Some(&identity.folder)).filter(|_| !is_history)
             };
             let Some(tip) = self.tip(file, &scope_of).await? else {
@@ -92,7 +92,7 @@ impl FolderSearch<'_> {
                 found.borrowers.extend(self.borrower(&tip, file, is_newest));
             }
             if is_newest && tip.is_elsewhere {
-                found.borrowers.push(unread_view(file, "has a location outside the store"));
+                found.borrowers.push(unread_view(file, "has its location elsewhere"));
             }
             found.locations.push(tip.identity.folder.clone());
             logs.entry(tip.identity.uuid.clone()).or_insert(tip.oldest_logged);
@@ -104,15 +104,15 @@ impl FolderSearch<'_> {
         Ok(found)
     }
 
-    fn describe(&self, identity: &Identity, file: &Object) -> String {
+    fn describe(&self, identity: &Identity, file: &Key) -> String {
         match (self.name_of)(identity) {
             Some(name) => description(&name),
-            None => format!("the {NAME} table of {}", file.key),
+            None => format!("the {NAME} table of {file}"),
         }
     }
 
     fn borrower(&self, tip: &Tip, file: &Object, is_newest: bool) -> Option<Borrower> {
-        let description = self.describe(&tip.identity, file);
+        let description = self.describe(&tip.identity, &file.key);
         match &tip.contents {
             Contents::Unread => None,
             Contents::Read(table) => {
@@ -136,7 +136,11 @@ impl FolderSearch<'_> {
 
     async fn tip(&self, file: &Object, scope_of: ScopeOf<'_>) -> Result<Option<Arc<Tip>>> {
         let suffices = |tip: &Arc<Tip>| match (scope_of(&tip.identity), &tip.contents) {
-            (Some(scope), Contents::Read(table)) => table.is_complete && table.covers(scope),
+            (Some(scope), Contents::Read(table)) => {
+                let description = self.describe(&tip.identity, &file.key);
+                let mounts = Mounts::new(self.lenders, &description);
+                table.is_complete && table.covers(scope) && mounts.accepts(table.matched)
+            }
             (Some(_), Contents::Unread) => false,
             (None, _) | (_, Contents::Refused(..)) => true,
         };
@@ -162,17 +166,22 @@ impl FolderSearch<'_> {
             return Err(Error::busy(format!("{key} went while it was read")));
         };
         let identity = self.identity(key, &file.metadata.location, file.metadata.uuid());
+        let is_elsewhere = self.is_elsewhere(key, &file.metadata.location);
         let contents = match scope_of(&identity) {
             None => Contents::Unread,
             Some(scope) => {
                 let mut table = Neighbour::new("", &file, self.files, scope)?;
-                table.read_manifests(&file, self.files).await?;
+                let description = self.describe(&identity, key);
+                let mounts = Mounts::new(self.lenders, &description);
+                table.read_manifests(&file, self.files, mounts).await?;
+                if is_elsewhere {
+                    table.read_manifests_in(&key.parent(), &file, self.files, mounts).await?;
+                }
                 Contents::Read(table)
             }
         };
         let logged: HashSet<Box<str>> = file.log_and_self().map(name_of).map(Into::into).collect();
         let oldest_logged = logged.iter().filter_map(|name| number_of(name)).min();
-        let is_elsewhere = self.place(&file.metadata.location).is_none();
         Ok(Tip { identity, is_elsewhere, logged, oldest_logged, contents })
     }
 
@@ -188,7 +197,7 @@ impl FolderSearch<'_> {
         let outline = Neighbour::outline("", &self.path_of(key), self.files).await;
         Ok(Some(Tip {
             identity: self.identity(key, &header.location, header.uuid),
-            is_elsewhere: self.place(&header.location).is_none(),
+            is_elsewhere: self.is_elsewhere(key, &header.location),
             logged: HashSet::new(),
             oldest_logged: number_of(key.name()),
             contents: Contents::Refused(outline, cause.to_string()),
@@ -201,6 +210,10 @@ impl FolderSearch<'_> {
 
     fn identity(&self, file: &Key, location: &str, uuid: Option<String>) -> Identity {
         Identity { folder: self.place(location).unwrap_or_else(|| folder_around(file)), uuid }
+    }
+
+    fn is_elsewhere(&self, file: &Key, location: &str) -> bool {
+        self.place(location).is_none_or(|folder| !file.is_within(&folder))
     }
 
     fn place(&self, location: &str) -> Option<Key> {

@@ -6,7 +6,9 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use gleaner_format::{Borrower, Gap, Kind, READS_AT_ONCE, ResolvedPath, Result, Scope};
+use gleaner_format::{
+    Borrower, Gap, Kind, MatchedWith, Mounts, READS_AT_ONCE, ResolvedPath, Result, Scope,
+};
 use gleaner_store::Key;
 use serde::Deserialize;
 
@@ -16,6 +18,7 @@ use crate::{
     layout::spelt_folders,
     metadata::or_empty,
     metadata_file::MetadataFile,
+    names::name_of,
     tears::TearCheck,
 };
 
@@ -30,6 +33,7 @@ pub(crate) struct Neighbour {
     scope: Scope,
     /// The files within its scope that it references.
     pub(crate) referenced: Arc<BTreeSet<Key>>,
+    pub(crate) matched: MatchedWith,
     /// False if only its folders could be read.
     pub(crate) is_loaded: bool,
     /// False if a manifest could not be read, so that `referenced` may lack something.
@@ -57,6 +61,7 @@ impl Neighbour {
             folders: folders.filter_map(|f| paths.area(f).transpose()).collect::<Result<_>>()?,
             scope,
             referenced: Arc::default(),
+            matched: MatchedWith::default(),
             is_loaded: true,
             is_complete: true,
             is_denied: false,
@@ -91,6 +96,7 @@ impl Neighbour {
             folders: folders.filter_map(|folder| files.paths.area(folder).ok()?).collect(),
             scope: Scope::All,
             referenced: Arc::default(),
+            matched: MatchedWith::default(),
             is_loaded: false,
             is_complete: false,
             is_denied: false,
@@ -122,6 +128,7 @@ impl Neighbour {
         &mut self,
         file: &MetadataFile,
         files: &Files,
+        mounts: Mounts<'_>,
     ) -> Result<()> {
         let (metadata, tears) = (&file.metadata, TearCheck::default());
         let reads: Vec<_> =
@@ -140,7 +147,56 @@ impl Neighbour {
             .collect();
         let mut opened = stream::iter(reads).buffer_unordered(READS_AT_ONCE);
         while let Some(manifest) = opened.next().await {
-            self.add_all(manifest)?;
+            self.add_manifest(manifest, file, mounts)?;
+        }
+        Ok(())
+    }
+
+    /// For a table that is not where its location says, as under another mount. Its lists and
+    /// manifests are looked for by name in `folder`, which holds its metadata file.
+    pub(crate) async fn read_manifests_in(
+        &mut self,
+        folder: &Key,
+        file: &MetadataFile,
+        files: &Files,
+        mounts: Mounts<'_>,
+    ) -> Result<()> {
+        let beside = |path: &str| Some(folder.join(Key::parse(name_of(path)).ok()?));
+        let lists: Vec<_> = file.metadata.manifest_lists().filter_map(beside).collect();
+        let reads: Vec<_> = lists.iter().map(|key| files.list(key)).collect();
+        let mut lists = stream::iter(reads).buffer_unordered(READS_AT_ONCE);
+        let unlisted = file.metadata.snapshots.iter().flat_map(|s| s.manifests.iter().flatten());
+        let mut manifests: BTreeSet<_> = unlisted.filter_map(|path| beside(path)).collect();
+        while let Some(list) = lists.next().await {
+            let Some(list) = list.transpose() else { continue };
+            let Some(list) = self.add_all(list.map(Some))? else { continue };
+            manifests.extend(list.entries.iter().filter_map(|entry| match &entry.path {
+                ResolvedPath::Inside(key) => beside(key.as_str()),
+                ResolvedPath::Outside(path) => beside(path),
+            }));
+        }
+        let reads: Vec<_> = manifests.iter().map(|key| files.manifest(key)).collect();
+        let mut opened = stream::iter(reads).buffer_unordered(READS_AT_ONCE);
+        while let Some(manifest) = opened.next().await {
+            self.add_manifest(manifest, file, mounts)?;
+        }
+        Ok(())
+    }
+
+    fn add_manifest(
+        &mut self,
+        read: Result<Option<Arc<ManifestContents>>>,
+        file: &MetadataFile,
+        mounts: Mounts<'_>,
+    ) -> Result<()> {
+        let own = format!("{}/", file.metadata.location.trim_end_matches('/'));
+        for entry in self.add_all(read)?.iter().flat_map(|manifest| &manifest.entries) {
+            if let ResolvedPath::Outside(path) = &entry.path
+                && (self.scope == Scope::All || !path.starts_with(&own))
+            {
+                let keys = mounts.keys_of(path, &mut self.matched);
+                Arc::make_mut(&mut self.referenced).extend(keys);
+            }
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use gleaner_format::{Borrower, FolderMap, Gap, Kind, Lenders, Result, Scope};
+use gleaner_format::{Borrower, FolderMap, Gap, Kind, Lenders, Mounts, Result, Scope};
 use gleaner_store::Key;
 use tokio::{sync::Mutex, time::Instant};
 
@@ -74,14 +74,15 @@ impl NeighbourCache {
         // be in it, and the one listed table another.
         let is_alone = listing.entries.len() <= 1 && listing.unlisted.is_empty();
         let listing = if is_alone { CatalogListing::default() } else { listing };
-        *last = cached(self.build(&listing, &last.0, |_| Scope::OutsideItsFolder).await?, began);
+        *last =
+            cached(self.build(&listing, &last.0, None, |_| Scope::OutsideItsFolder).await?, began);
         Ok(last.0.clone())
     }
 
     /// A fresh index that has every table.
     pub(crate) async fn for_dropped_table(&self) -> Result<Neighbours> {
         let earlier = self.last.lock().await.0.clone();
-        self.build(&self.list().await?, &earlier, |_| Scope::OutsideItsFolder).await
+        self.build(&self.list().await?, &earlier, None, |_| Scope::OutsideItsFolder).await
     }
 
     /// What the catalog's tables use of the `lenders`, as of now.
@@ -98,10 +99,12 @@ impl NeighbourCache {
             let location = index.tables.get(name).and_then(|table| table.location.as_ref());
             lenders.scope_of(&description(name), location).unwrap_or(Scope::OutsideItsFolder)
         };
-        let mut index = self.build(&listing, &last.0, |name| scope_in(&last.0, name)).await?;
+        let mut index =
+            self.build(&listing, &last.0, Some(lenders), |name| scope_in(&last.0, name)).await?;
         // Only a first round shows where a new table lies, and so how much of it matters.
         if !index.tables.values().all(|table| table.covers(scope_in(&index, &table.name))) {
-            index = self.build(&listing, &index, |name| scope_in(&index, name)).await?;
+            index =
+                self.build(&listing, &index, Some(lenders), |name| scope_in(&index, name)).await?;
         }
         *last = cached(index, began);
         Ok(last.0.borrowers())
@@ -115,9 +118,10 @@ impl NeighbourCache {
         &self,
         CatalogListing { entries, unlisted, .. }: &CatalogListing,
         earlier: &Neighbours,
+        lenders: Option<&Lenders>,
         scope_of: impl Fn(&str) -> Scope,
     ) -> Result<Neighbours> {
-        let mut index = self.visit_all(entries, earlier, scope_of).await?;
+        let mut index = self.visit_all(entries, earlier, lenders, scope_of).await?;
         let in_words = |(name, answer)| format!("namespace {name} cannot be listed ({answer})");
         index.refusals.extend(unlisted.iter().map(in_words));
         Ok(index)
@@ -128,10 +132,13 @@ impl NeighbourCache {
         &self,
         entries: &[Entry],
         earlier: &Neighbours,
+        lenders: Option<&Lenders>,
         scope_of: impl Fn(&str) -> Scope,
     ) -> Result<Neighbours> {
         let visits: Vec<_> = (entries.iter())
-            .map(|entry| self.visit(entry, earlier.tables.get(&entry.name), scope_of(&entry.name)))
+            .map(|entry| {
+                self.visit(entry, earlier.tables.get(&entry.name), lenders, scope_of(&entry.name))
+            })
             .collect();
         let visits: Vec<_> = stream::iter(visits).buffered(TABLES_AT_ONCE).collect().await;
         let mut index = Neighbours::default();
@@ -161,12 +168,16 @@ impl NeighbourCache {
         &self,
         entry: &Entry,
         earlier: Option<&Arc<Neighbour>>,
+        lenders: Option<&Lenders>,
         scope: Scope,
     ) -> Result<Visit> {
         let (files, is_elsewhere) = (&*self.files, self.is_in_another_store(entry));
+        let description = description(&entry.name);
+        let mounts = lenders.map(|lenders| Mounts::new(lenders, &description)).unwrap_or_default();
+        let suffices =
+            |t: &Neighbour| t.is_complete && t.covers(scope) && mounts.accepts(t.matched);
         let unchanged = |path: &String| {
-            let table =
-                earlier.filter(|t| t.metadata_path == *path && t.is_complete && t.covers(scope))?;
+            let table = earlier.filter(|t| t.metadata_path == *path && suffices(t))?;
             Some(Visit { table: Some(table.clone()), is_refused: false })
         };
         // If the table cannot be loaded, what it was last seen to reference is the best there is.
@@ -205,7 +216,7 @@ impl NeighbourCache {
         let Ok(mut table) = Neighbour::new(&entry.name, &file, files, scope) else {
             return fall_back(false).await;
         };
-        table.read_manifests(&file, files).await?;
+        table.read_manifests(&file, files, mounts).await?;
         Ok(Visit { is_refused: table.is_denied, table: Some(Arc::new(table)) })
     }
 

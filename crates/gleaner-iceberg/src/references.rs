@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use gleaner_format::{
-    Error, Manifest, ReadMode, Reference, References, ResolvedPath, Result, Scope,
+    Error, Manifest, Mounts, ReadMode, Reference, References, ResolvedPath, Result, Scope,
 };
 use gleaner_store::{Key, Timestamp};
 
@@ -125,7 +125,7 @@ pub(crate) async fn of_unknown_commit(table: &LoadedTable, tip: &Tip) -> Result<
         )));
     };
     let mut other = Neighbour::new("", &file, files, Scope::All)?;
-    other.read_manifests(&file, files).await?;
+    other.read_manifests(&file, files, Mounts::default()).await?;
     let release = match tip.commits - 1 {
         0 => "move it out of the table".into(),
         more => format!("move it and the last {more} in its metadata-log out of the table"),

@@ -1,6 +1,6 @@
 //! What a table uses outside its folder, for the store's index of borrowers.
 
-use gleaner_format::{Borrower, Error, Found, Gap, Lenders, Result, TableInfo, has_folder};
+use gleaner_format::{Borrower, Error, Found, Gap, Lenders, Mounts, Result, TableInfo, has_folder};
 use gleaner_store::{Key, Listing};
 
 use crate::{
@@ -36,7 +36,8 @@ pub(crate) async fn in_folder(
     let write_paths = declared.external_paths.iter().filter_map(|path| paths.key(path).ok()?);
     borrower.write_paths = write_paths.filter(|path| !path.is_within(folder)).collect();
     borrower.ending = declared.borrows_blobs.then_some(blobs::ENDING);
-    match warehouse.external.of_table(&*site.backend, &location, folder).await {
+    let mounts = Mounts::new(lenders, &borrower.description);
+    match warehouse.external.of_table(&*site.backend, &location, folder, mounts).await {
         Ok(names) => borrower.files = names.keys.clone(),
         // Paimon imports no file where it lies, so the table can only have written there.
         Err(error @ Error::Damaged { .. }) => {

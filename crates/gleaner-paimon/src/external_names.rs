@@ -10,7 +10,8 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, stream};
 use gleaner_format::{
-    Error, MAX_METADATA_BYTES, MetadataCache, Paths, READS_AT_ONCE, Result, path_hash,
+    Error, MAX_METADATA_BYTES, MatchedWith, MetadataCache, Mounts, Paths, READS_AT_ONCE, Result,
+    path_hash,
 };
 use gleaner_store::{Backend, Key, Location};
 
@@ -32,7 +33,7 @@ pub(crate) struct ExternalNames {
     /// has its size.
     by_manifest: HashMap<(Key, u64), Arc<Named>>,
     all: HashSet<u64>,
-    /// Those of the files that lie in STORE.
+    /// Those of the files that lie in STORE, or may under another mount.
     pub(crate) keys: Arc<BTreeSet<Key>>,
 }
 
@@ -41,6 +42,7 @@ pub(crate) struct ExternalNames {
 struct Named {
     names: Vec<u64>,
     keys: Vec<Key>,
+    matched: MatchedWith,
 }
 
 impl ExternalNamesCache {
@@ -54,6 +56,7 @@ impl ExternalNamesCache {
         backend: &dyn Backend,
         location: &Location,
         folder: &Key,
+        mounts: Mounts<'_>,
     ) -> Result<Arc<ExternalNames>> {
         let earlier = self.by_table.get(&location.to_string());
         let earlier = earlier.as_deref();
@@ -65,9 +68,10 @@ impl ExternalNamesCache {
         let files = files.into_iter().filter(|file| is_a_manifest(file.key.name()));
         let keys: Vec<_> = files.map(|file| (file.key, file.stamp.size)).collect();
         let read = |key: (Key, u64)| async move {
-            let named = match earlier.and_then(|earlier| earlier.by_manifest.get(&key)) {
+            let known = earlier.and_then(|earlier| earlier.by_manifest.get(&key));
+            let named = match known.filter(|named| mounts.accepts(named.matched)) {
                 Some(named) => Some(named.clone()),
-                None => named_by(backend, &key.0, &self.paths).await?.map(Arc::new),
+                None => named_by(backend, &key.0, &self.paths, mounts).await?.map(Arc::new),
             };
             Ok::<_, Error>(named.map(|named| (key, named)))
         };
@@ -98,7 +102,12 @@ impl ExternalNames {
 }
 
 /// `None` if the manifest has gone or is half written, so that it names nothing to a reader either.
-async fn named_by(backend: &dyn Backend, key: &Key, paths: &Paths) -> Result<Option<Named>> {
+async fn named_by(
+    backend: &dyn Backend,
+    key: &Key,
+    paths: &Paths,
+    mounts: Mounts<'_>,
+) -> Result<Option<Named>> {
     let Some(blob) = backend.read(key, MAX_METADATA_BYTES).await? else { return Ok(None) };
     let entries = match key.name().starts_with("index-") {
         true => manifest::index_entries(&blob.bytes),
@@ -121,7 +130,11 @@ async fn named_by(backend: &dyn Backend, key: &Key, paths: &Paths) -> Result<Opt
         let Some(path) = &file.external_path else { continue };
         let names = || file.extra_files.iter().chain([path]).map(|name| base_name(name));
         named.names.extend(names().map(path_hash));
-        if let Ok(Some(key)) = paths.key(path) {
+        let keys = match paths.key(path) {
+            Ok(Some(key)) => vec![key],
+            _ => mounts.keys_of(path, &mut named.matched),
+        };
+        for key in keys {
             named.keys.extend(names().map(|name| key.parent().join(name)));
         }
     }

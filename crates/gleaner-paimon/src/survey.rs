@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use gleaner_format::Result;
+use gleaner_format::{Mounts, Result};
 use gleaner_store::{Location, Site};
 use tokio::{sync::OnceCell, time::Instant};
 
@@ -78,6 +78,8 @@ impl Survey {
     }
 
     async fn read_names(&self, table: &Neighbour) -> Result<Arc<ExternalNames>> {
-        self.external.of_table(&*table.backend, &table.location, &table.folder).await
+        self.external
+            .of_table(&*table.backend, &table.location, &table.folder, Mounts::default())
+            .await
     }
 }

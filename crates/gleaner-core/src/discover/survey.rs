@@ -8,7 +8,7 @@ use std::{
 
 use futures::{StreamExt, future::join_all, stream};
 use gleaner_format::{
-    Borrower, Error, Format, Gap, Kind, Lenders, MAX_DEPTH, is_hidden, is_lost_and_found,
+    Borrower, Error, Format, Gap, Kind, Lenders, MAX_DEPTH, Mounts, is_hidden, is_lost_and_found,
 };
 use gleaner_store::{Backend, ErrorKind, Key, Listing, OWN_FOLDER};
 use tokio::time::Instant;
@@ -140,6 +140,7 @@ async fn visit(
             Err(error) => _ = visit.failure.get_or_insert(error),
         }
     }
+    visit.borrowers.iter_mut().for_each(|borrower| Mounts::widen(lenders, borrower));
     let is_in_a_table = *is_in_a_table || !file_folders.is_empty();
     let may_hold_a_table = |below: &Key| {
         let is_a_partition = is_in_a_table && below.name().contains('=');
