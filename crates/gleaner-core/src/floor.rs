@@ -166,6 +166,10 @@ impl TableState for Floored {
         self.table.objection_to_trim(last).await
     }
 
+    fn successor_in_log(&self, key: &Key) -> Option<Key> {
+        self.table.successor_in_log(key)
+    }
+
     async fn verify(&self, check: Check<'_>) -> Result<Vec<String>> {
         self.table.verify(check).await
     }

@@ -60,6 +60,12 @@ pub trait TableState: Send + Sync {
         Ok(None)
     }
 
+    /// If `key` lies in a log's folder: the entry that the log will start with once `key` has gone.
+    /// `key` comes back from the trash only beside that very entry.
+    fn successor_in_log(&self, _key: &Key) -> Option<Key> {
+        None
+    }
+
     /// Answers with its findings, in words. None of them stops collection.
     async fn verify(&self, check: Check<'_>) -> Result<Vec<String>>;
 }

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use gleaner_format::{Result, VersionId};
-use gleaner_store::{Key, Object, Timestamp};
+use gleaner_format::{Result, VersionId, fingerprint};
+use gleaner_store::{Backend, Key, Object, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -15,6 +15,9 @@ use super::{
     location::{Access, BINS, RecordKey, RecordStore},
 };
 use crate::report::Safety;
+
+/// A log's entry can be huge. Its start has times and random names enough to tell it by.
+const FINGERPRINTED_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Bin {
@@ -47,6 +50,10 @@ pub(crate) struct Bin {
     /// Its candidates are entries of a log, in the order in which they went.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_of_a_log: bool,
+    /// If some candidates lay in a log's folder: the entry that followed them. A table that is made
+    /// anew uses the same names, so only the contents tell whether the log is still theirs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) log_successor: Option<Successor>,
     /// The home whose trash holds its files, if the table has moved since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) earlier_home: Option<Key>,
@@ -107,7 +114,7 @@ pub(crate) struct SavedVersion {
     pub(crate) successor: Option<Successor>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Successor {
     pub(crate) key: Key,
     pub(crate) fingerprint: String,
@@ -165,7 +172,16 @@ impl Document for Bin {
         }
         let objects = self.candidates.iter_mut().flat_map(|group| &mut group.objects);
         let others = self.metadata.iter_mut().chain(&mut self.earlier_home);
-        objects.map(|object| &mut object.key).chain(others).for_each(rebase);
+        let successor = self.log_successor.iter_mut().map(|successor| &mut successor.key);
+        objects.map(|object| &mut object.key).chain(others).chain(successor).for_each(rebase);
+    }
+}
+
+impl Successor {
+    /// A log's entry as it is now. `None` if it is absent.
+    pub(crate) async fn in_log(backend: &dyn Backend, key: &Key) -> Result<Option<Self>> {
+        let start = backend.read_range(key, 0..FINGERPRINTED_BYTES).await?;
+        Ok(start.map(|start| Self { key: key.clone(), fingerprint: fingerprint(start.bytes) }))
     }
 }
 
@@ -186,6 +202,7 @@ impl Bin {
             excerpt: None,
             is_adopted: false,
             is_of_a_log: false,
+            log_successor: None,
             earlier_home: None,
             undo: None,
         }

@@ -7,7 +7,9 @@ use std::{
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use gleaner_format::{ExpiryOrder, Naming, READS_AT_ONCE, Result, Version, file_id, fingerprint};
+use gleaner_format::{
+    Error, ExpiryOrder, Naming, READS_AT_ONCE, Result, Version, file_id, fingerprint,
+};
 use gleaner_store::{Copied, Key, Object, Removal};
 
 use super::{
@@ -60,6 +62,21 @@ pub(super) async fn save_versions(
         }
     };
     stream::iter(0..slice.versions.len()).map(save).buffered(READS_AT_ONCE).try_collect().await
+}
+
+/// The entry that follows whatever of the slice lies in a log's folder.
+pub(super) async fn log_successor(
+    collector: &Collector,
+    plan: &Plan,
+    slice: &Slice<'_>,
+) -> Result<Option<Successor>> {
+    let successor_of =
+        |target: &Target<'_>| plan.reading.state.successor_in_log(&target.object.key);
+    let Some(key) = slice.objects.iter().rev().find_map(successor_of) else { return Ok(None) };
+    match Successor::in_log(collector.backend(), &key).await? {
+        None => Err(Error::busy(format!("{key} has gone since the plan was made"))),
+        found => Ok(found),
+    }
 }
 
 async fn read(collector: &Collector, file: &Object) -> Result<Option<Bytes>> {

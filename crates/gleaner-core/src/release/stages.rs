@@ -15,7 +15,7 @@ use crate::{
     gate::state::GateState,
     records::{
         audit_log::AuditLine,
-        bin::{Bin, Item, Keeping, SavedVersion},
+        bin::{Bin, Item, Keeping, SavedVersion, Successor},
         trash_index::BinSummary,
     },
     sabotage::{Guard, is_on},
@@ -31,6 +31,7 @@ pub(super) struct SliceRelease<'c, 'a> {
     slice: Slice<'a>,
     keeping: Keeping,
     saved: Vec<SavedVersion>,
+    log_successor: Option<Successor>,
     /// `None` until the bin has been recorded.
     bin: Option<Bin>,
     /// The versions were hidden, and a validation since has shown which really are.
@@ -42,8 +43,8 @@ impl<'c, 'a> SliceRelease<'c, 'a> {
     /// `keeping` is the bin's.
     pub(super) fn new(cx: &'c mut Context<'a>, slice: Slice<'a>, keeping: Keeping) -> Self {
         let is_confirmed = slice.versions.is_empty() && !slice.needs_commit;
-        let (saved, bin, progress) = Default::default();
-        Self { cx, slice, keeping, saved, bin, is_confirmed, progress }
+        let (saved, log_successor, bin, progress) = Default::default();
+        Self { cx, slice, keeping, saved, log_successor, bin, is_confirmed, progress }
     }
 
     /// Says whether anything went.
@@ -138,6 +139,9 @@ impl<'c, 'a> SliceRelease<'c, 'a> {
             sweep::probe(&collector.store, objects.collect()).await?;
         }
         self.saved = prepare::save_versions(collector, plan, &self.slice, self.keeping).await?;
+        if self.keeping != Keeping::Deleted {
+            self.log_successor = prepare::log_successor(collector, plan, &self.slice).await?;
+        }
         if needs_copies {
             // The record comes first, so that no copy is ever without one.
             self.record().await?;
@@ -153,6 +157,7 @@ impl<'c, 'a> SliceRelease<'c, 'a> {
         let mut bin = Bin::new(id, collector.now(), plan.safety, policy);
         (bin.keeping, bin.period) = (self.keeping, plan.period());
         bin.is_of_a_log = self.slice.objects.iter().any(|target| target.is_in_a_log);
+        bin.log_successor = self.log_successor.take();
         bin.versions = std::mem::take(&mut self.saved);
         bin.versions.retain(|saved| self.cx.validator.is_doomed(&saved.id));
         bin.candidates = prepare::candidates(plan, &self.slice);

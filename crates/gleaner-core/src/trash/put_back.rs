@@ -20,7 +20,7 @@ use crate::{
     plan::{bins::Bins, reading::all_references, wanted::Wanted},
     progress::Event,
     records::{
-        bin::{Bin, Item, Keeping, SavedFile, SavedVersion},
+        bin::{Bin, Item, Keeping, SavedFile, SavedVersion, Successor},
         state::GcState,
     },
     report::Tally,
@@ -139,6 +139,7 @@ impl<'a> PutBack<'a> {
                 None => absent.push(item),
             }
         }
+        self.leave_out_another_log(bin, &mut absent).await?;
         let located = locate(collector, &absent).await?;
         if located.iter().any(|located| located.copy.is_some()) {
             self.mark_index_stale().await;
@@ -168,6 +169,23 @@ impl<'a> PutBack<'a> {
             }
         }
         failure.map_or(Ok(()), Err)
+    }
+
+    /// Takes a log's files out of `items` unless the entry that followed them is in place, and is the
+    /// same. They would otherwise leave a gap, or be read as part of a table that was made anew.
+    async fn leave_out_another_log(&self, bin: &Bin, items: &mut Vec<Item<'_>>) -> Result<()> {
+        let Some(successor @ Successor { key, .. }) = &bin.log_successor else { return Ok(()) };
+        let is_of_the_log = |item: &Item<'_>| item.object.key.folder() == key.folder();
+        if items.iter().any(is_of_the_log)
+            && Successor::in_log(self.collector.backend(), key).await?.as_ref() != Some(successor)
+        {
+            items.retain(|item| !is_of_the_log(item));
+            tracing::warn!(
+                ledger = self.collector.name,
+                "the log before {key} stays in the trash, since that file has gone or is another table's"
+            );
+        }
+        Ok(())
     }
 
     /// The hidden versions that are wanted, newest first. Where an id was used again, the later one.
