@@ -1,13 +1,14 @@
 """What other engines write and deltalake only reads, made from what it does write."""
 
 import io
+import json
 import uuid
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tests.delta.table import LOG, Table, as_lines
+from tests.delta.table import HINT, LOG, Table, as_lines
 
 
 def as_parquet(rows: pa.Table, **options: object) -> bytes:
@@ -18,8 +19,12 @@ def as_parquet(rows: pa.Table, **options: object) -> bytes:
 def take_checkpoint(table: Table, version: int) -> pa.Table:
     """Removes the classic checkpoint, and the hint that describes it."""
     key = table.log_key(version, "checkpoint.parquet")
-    taken = table.store.objects.take({key, table.key(f"{LOG}/_last_checkpoint")} & table.log)
+    taken = table.store.objects.take({key, table.key(HINT)} & table.log)
     return pq.read_table(io.BytesIO(taken[key]))
+
+
+def hint_at(table: Table, version: int) -> None:
+    table.store.objects.write(table.key(HINT), json.dumps({"version": version, "size": 1}).encode())
 
 
 def rewrite(table: Table, version: int, **options: object) -> None:

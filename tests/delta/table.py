@@ -14,6 +14,7 @@ from tests.harness.gleaner import HEADS_ONLY
 from tests.harness.store import Store
 
 LOG = "_delta_log"
+HINT = f"{LOG}/_last_checkpoint"
 FILE_RETENTION = "delta.deletedFileRetentionDuration"
 LOG_RETENTION = "delta.logRetentionDuration"
 AT_ONCE = (*HEADS_ONLY, "--writer-grace", "0s", "--force")

@@ -1,8 +1,6 @@
 """Logs that were left behind, other mounts, and checkpoints that only seem sound."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
@@ -14,14 +12,16 @@ from deltalake import convert_to_deltalake, write_deltalake
 from deltalake.exceptions import DeltaError
 
 from tests.delta import by_hand
-from tests.delta.table import AT_ONCE, LOG, Table, as_lines, ids, rows
+from tests.delta.table import AT_ONCE, HINT, Table, as_lines, ids, rows
 from tests.harness.gleaner import RARELY, Exit, Gleaner
 from tests.harness.store import Store
-from tests.harness.tables import EVERYTHING, backdate
+from tests.harness.tables import EVERYTHING, backdate, mounted
 from tests.iceberg.lakes import in_sqlite
 from tests.paimon.table import Table as PaimonTable
 
 pytestmark = pytest.mark.backends("disk")
+
+NEW = timedelta(0)
 
 
 def by_default(gleaner: Gleaner, store: Store, days=(8, 12)) -> str:
@@ -37,14 +37,6 @@ def read_plainly(folder: Path) -> list[int]:
 def write_plainly(folder: Path, first: int) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     pq.write_table(rows(first), folder / f"part-{first:05}.snappy.parquet")
-
-
-@contextmanager
-def mounted(store: Store, at: Path) -> Iterator[Path]:
-    """The engine's name for the store, which does not exist where gleaner runs."""
-    at.symlink_to(store.path)
-    yield at
-    at.unlink()
 
 
 def test_a_stray_log_at_the_lakes_top_spares_plain_tables(gleaner: Gleaner, table: Table):
@@ -71,6 +63,46 @@ def test_a_converted_folder_that_is_still_written_as_parquet(gleaner, table: Tab
     assert (sign or "plain Parquet").removesuffix("0") in by_default(gleaner, table.store)
 
     assert read_plainly(folder) == ids(0, 10)
+
+
+def test_a_trim_does_not_forget_that_a_folder_was_only_converted(gleaner: Gleaner, table: Table):
+    folder = Path(table.uri)
+    write_plainly(folder, 0)
+    convert_to_deltalake(table.uri)
+    write_plainly(folder, 5)
+    table.set_properties({"owner": "me"}).open().create_checkpoint()
+
+    warnings = by_default(gleaner, table.store, days=(32, 33, 37))
+
+    assert read_plainly(folder) == ids(0, 10)
+    assert "the log stays until Delta next writes" in warnings
+
+
+@pytest.mark.parametrize(
+    ("marker", "stays"),
+    [
+        ("_SUCCESS", True),
+        ("month=1/_SUCCESS", True),
+        ("_common_metadata", True),
+        ("exports/all/_SUCCESS", False),
+    ],
+)
+def test_a_monthly_job_beside_a_leftover_log_keeps_its_files(gleaner, table: Table, marker, stays):
+    table.create()
+    batch, _ = table.leave("month=1/0.parquet", age=NEW), table.leave(marker, age=NEW)
+
+    warnings = by_default(gleaner, table.store)
+
+    assert (batch < table.data, "by a job that has finished" in warnings) == (stays, stays)
+
+
+@pytest.mark.backends("s3")
+def test_a_jobs_marker_from_before_the_head_keeps_nothing(gleaner: Gleaner, table: Table):
+    backdate(table.create().store, timedelta(days=20))
+    table.leave("_SUCCESS", age=timedelta(days=21))
+    crashed = table.leave("0.parquet", age=timedelta(days=10))
+
+    assert gleaner.collect(table.store).keys == crashed
 
 
 def test_a_converted_table_loses_its_orphans_once_delta_writes_to_it(gleaner, table: Table):
@@ -153,6 +185,48 @@ def test_iceberg_with_a_leftover_log_under_another_mount(gleaner, table: Table, 
         assert scanned(iceberg) == ids(0, 10)
 
 
+def test_a_view_that_imports_by_another_mount(gleaner: Gleaner, table: Table, tmp_path):
+    """Its location is in the store, and only `add_files` went through a mount."""
+    catalog = in_sqlite(table.create().store, tmp_path / "catalog.db").catalog
+    catalog.create_namespace("db")
+    iceberg = catalog.create_table("db.t", rows(0).schema, location=f"file://{table.uri}")
+    with mounted(table.store, tmp_path / "mnt") as root:
+        iceberg.add_files([f"file://{root}/{key}" for key in table.files()])
+    garbage = table.churn(2).files(1)
+
+    by_default(gleaner, table.store)
+
+    with mounted(table.store, root):
+        assert (scanned(iceberg), garbage & table.data) == (ids(0), set())
+
+
+def test_a_view_whose_mount_seems_to_lead_into_the_store(gleaner, table: Table, tmp_path):
+    """The engine has the host's /data/lake as /data, and STORE is the host's /data."""
+    top = table.store.path
+    migrated_to_iceberg(table, top, tmp_path)
+    table.churn(1)
+    (top / "lake").mkdir()
+    (top / "t").rename(top / "lake/t")
+    before = (moved := Table(table.store, "lake/t")).data
+
+    by_default(gleaner, table.store)
+
+    assert moved.data == before
+
+
+def test_a_clone_whose_mount_seems_to_lead_into_the_store(gleaner: Gleaner, table: Table):
+    """As above."""
+    store = table.store
+    source, clone = Table(store, "lake/t").churn(3), Table(store, "lake/clone")
+    header = [{kind: source.actions(0, kind)[0]} for kind in ("protocol", "metaData")]
+    adds = [it | {"path": f"file:{store.path}/t/{it['path']}"} for it in source.actions(0, "add")]
+    store.objects.write(clone.log_key(0), as_lines(*header, *({"add": it} for it in adds)))
+
+    by_default(gleaner, store)
+
+    assert source.data == source.files(0) | source.files()
+
+
 def test_iceberg_whose_newest_metadata_cannot_be_read(gleaner: Gleaner, table: Table, tmp_path):
     iceberg = migrated_to_iceberg(table, table.store.path, tmp_path)
     newest = Path(iceberg.metadata_location.removeprefix("file://"))
@@ -204,6 +278,7 @@ def test_a_file_that_the_checkpoint_lacks_outlives_the_trim(gleaner: Gleaner, ta
     live = table.create().write(rows(5)).write(rows(10)).files()
     short = checkpoint_without_the_first_file(table, 2)
     table.store.objects.write(table.log_key(2, "checkpoint.parquet"), short)
+    by_hand.hint_at(table, 2)
 
     assert "other files than the commits" in by_default(gleaner, table.store, days=(32, 33, 37))
 
@@ -244,7 +319,7 @@ def test_a_checkpoint_that_is_damaged_in_another_column_is_no_cut(gleaner, table
 
     by_default(gleaner, table.store, days=(32, 36))
 
-    table.store.objects.take({key, table.key(f"{LOG}/_last_checkpoint")})
+    table.store.objects.take({key, table.key(HINT)})
     assert table.read() == ids(20)
 
 
@@ -253,7 +328,9 @@ def test_a_copy_of_a_checkpoint_under_another_name_is_no_cut(gleaner: Gleaner, t
     contents = by_hand.as_parquet(by_hand.take_checkpoint(table, 2))
     table.store.objects.write(table.log_key(2, "checkpoint.bak.parquet"), contents)
     assert table.read() == ids(20)
+    by_hand.hint_at(table, 2)
 
     by_default(gleaner, table.store, days=(32, 36))
 
+    table.store.objects.delete(table.key(HINT))
     assert table.read() == ids(20)

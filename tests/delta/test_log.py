@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.delta import by_hand
-from tests.delta.table import AT_ONCE, LOG, LOG_RETENTION, Table, ids
+from tests.delta.table import AT_ONCE, HINT, LOG, LOG_RETENTION, Table, ids
 from tests.harness.gleaner import HEADS_ONLY, Exit, Gleaner
 from tests.harness.proxy import Proxy, s3_error
 from tests.harness.store import Store
@@ -69,7 +69,7 @@ def test_a_kept_version_still_opens(gleaner: Gleaner, table: Table, keep: int, f
 
 def test_the_checkpoint_that_the_hint_names_stays(gleaner: Gleaner, table: Table):
     table.churn(3, checkpoints=(2,))
-    hint = table.store.objects.read(key := table.key(f"{LOG}/_last_checkpoint"))
+    hint = table.store.objects.read(key := table.key(HINT))
     table.churn(3, checkpoints=(4,)).store.objects.write(key, hint)
 
     gleaner.collect(later(table))
@@ -77,11 +77,28 @@ def test_the_checkpoint_that_the_hint_names_stays(gleaner: Gleaner, table: Table
     assert (table.checkpoints(), table.commits()[0], table.read()) == ([2, 4], 2, ids(50))
 
 
+@pytest.mark.parametrize("hint", [None, b"", b"{}"], ids=["absent", "empty", "no version"])
+def test_a_log_with_no_hint_keeps_its_first_commit(gleaner: Gleaner, table: Table, hint):
+    """Trino finds checkpoints only through the hint, and otherwise starts at commit 0."""
+    history(table).store.objects.delete(table.key(HINT))
+    if hint is not None:
+        table.store.objects.write(table.key(HINT), hint)
+
+    report = gleaner.collect(later(table)).ledger
+
+    assert (table.commits()[0], table.data) == (0, table.files())
+    assert "Have the engine write a checkpoint" in report.warnings[0]
+    table.churn(1, checkpoints=(6,))
+    assert (gleaner.collect(later(table)).ledger.warnings, table.commits()) == ([], [6])
+
+
 def test_a_checkpoint_that_lacks_a_part_is_no_cut(gleaner: Gleaner, table: Table):
     table.store.objects.delete(by_hand.split(history(table), 4)[1])
+    by_hand.hint_at(table, 4)
 
     gleaner.collect(later(table))
 
+    by_hand.hint_at(table, 2)
     assert (table.commits()[0], table.read()) == (2, ids(50))
 
 
@@ -101,6 +118,7 @@ def test_a_checkpoint_that_cannot_be_read_is_no_cut(gleaner: Gleaner, table: Tab
 def test_a_sidecar_goes_after_its_last_checkpoint(gleaner: Gleaner, table: Table):
     history(table)
     old, _ = by_hand.with_a_sidecar(table, 2), by_hand.with_a_sidecar(table, 4)
+    by_hand.hint_at(table, 4)
 
     assert old not in gleaner.collect(later(table)).keys
     assert gleaner.collect(later(table)).keys == {old}

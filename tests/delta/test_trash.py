@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.delta.table import AT_ONCE, Table, ids, removal, rows
+from tests.delta.table import AT_ONCE, LOG, Table, ids, removal, rows
 from tests.harness.backends import Stores
 from tests.harness.gleaner import NO_GRACE, OFTEN, RARELY, Exit, Gleaner
 from tests.harness.proxy import Proxy, Request
@@ -42,6 +42,48 @@ def test_restore_brings_back_versions_and_their_log(gleaner: Gleaner, table: Tab
     assert [version["id"] for version in restored["versions"]] == ["0", "1", "2"]
     assert (gleaner.collect(store, *AT_ONCE).ledger.kept, table.keys) == (4, before)
     assert table.read(0) == ids(0)
+
+
+def test_restore_brings_back_a_log_that_went_in_two_passes(gleaner: Gleaner, table: Table):
+    table.churn(6, checkpoints=(2, 4)).leave(f"{LOG}/.{0:020}.json.crc")
+    store, before = table.store.with_trash().later(timedelta(days=32)), table.keys
+    gleaner.collect(store, "--keep", "3")
+    gleaner.collect(store)
+    assert table.commits() == [4, 5]
+
+    restore(gleaner, store, ledger="t")
+
+    assert table.keys == before
+
+
+@pytest.mark.parametrize("commits", [1, 4, 6])
+def test_restore_puts_no_old_log_into_a_table_that_was_made_anew(gleaner, table: Table, commits):
+    """Checksums go a pass later. Hadoop refuses to read a commit that lies beside another's."""
+    table.churn(6, checkpoints=(2, 4)).leave(f"{LOG}/.{0:020}.json.crc")
+    store = table.store.with_trash().later(timedelta(days=32))
+    gleaner.collect(store)
+    assert gleaner.collect(store).keys == {table.key(f"{LOG}/.{0:020}.json.crc")}
+    table.store.objects.take(table.keys)  # As `rm -r t/*` does, which leaves `.gleaner`.
+    for version in range(commits):
+        table.write(rows(500 + 5 * version))
+    log = table.log
+
+    process = gleaner.start_on(store, "restore", "--ledger", "t")
+    process.wait()
+
+    assert (table.log, table.read()) == (log, ids(500, 5 * commits))
+    assert "stays in the trash" in process.stderr
+
+
+def test_a_pass_mends_no_new_log_with_an_old_commit(gleaner: Gleaner, table: Table):
+    store = table.churn(6, checkpoints=(4,)).store.with_trash().later(timedelta(days=32))
+    gleaner.collect(store)
+    table.store.objects.take(table.keys)
+    table.create().write(rows(5)).write(rows(10)).store.objects.delete(table.log_key(1))
+
+    gleaner.start_on(store, "collect").wait()
+
+    assert table.commits() == [0, 2]
 
 
 def test_restore_stops_at_a_version_that_is_not_whole(gleaner: Gleaner, table: Table):

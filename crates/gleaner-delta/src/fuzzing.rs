@@ -82,9 +82,10 @@ fn names(lines: Vec<&str>) {
         _ = Key::parse(line)
             .map(|key| orphans::is_known(&Key::root(), &DataFolders::default(), &key));
     }
-    let Some(log) = log_of(&lines) else { return };
+    let Some(mut log) = log_of(&lines) else { return };
+    log.hint = Some(log.head().version);
     let settings = Settings { log_retention: Some(settings::DAY), ..Settings::default() };
-    let trim = Trim::of(&log, &settings, Timestamp::EPOCH, |_| Some(Timestamp::EPOCH));
+    let trim = Trim::of(&log, &settings, false, Timestamp::EPOCH, |_| Some(Timestamp::EPOCH));
     if log.check_head_opens().is_ok() {
         assert!(trim.retained.contains(&log.head().file().key), "the head is never trimmed");
     }

@@ -1,7 +1,8 @@
 //! Data files that are newer than the head's commit, and that the log does not name. No I/O.
 //!
 //! A write that crashed leaves such files. So does a job that still writes plain Parquet to a folder
-//! with a leftover log, and then they are the only copy. A crashed write is one burst.
+//! with a leftover log, and then they are the only copy. A crashed write is one burst, and leaves no
+//! marker.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -11,6 +12,8 @@ use gleaner_store::Timestamp;
 use crate::{files::Files, places::Place, replay::Step};
 
 const LONGEST_BURST: Duration = Duration::from_hours(6);
+/// What Hadoop's committers and Parquet's dataset writers leave when a job ends. Delta's leave none.
+const JOB_MARKERS: [&str; 3] = ["_SUCCESS", "_metadata", "_common_metadata"];
 
 pub(crate) struct LateFiles {
     since: Timestamp,
@@ -18,18 +21,25 @@ pub(crate) struct LateFiles {
     /// Each one's position in the listing, by the hash of its path. In a copied table, every file can
     /// be here until [`Self::narrow`].
     positions: HashMap<u64, usize>,
+    /// The positions of the [`JOB_MARKERS`] that are as new.
+    markers: Vec<usize>,
 }
 
 impl LateFiles {
     pub(crate) fn after(head: &Step) -> Self {
         let since = head.converted.unwrap_or(head.file.stamp.modified);
-        Self { since, is_only_converted: head.converted.is_some(), positions: HashMap::new() }
+        let (positions, markers) = Default::default();
+        Self { since, is_only_converted: head.converted.is_some(), positions, markers }
     }
 
     /// Adds the file at `position` of the listing, if it is new enough.
     pub(crate) fn offer(&mut self, path: &str, written: Timestamp, position: usize) {
-        if written >= self.since {
-            self.positions.insert(path_hash(path), position);
+        if written < self.since {
+            return;
+        }
+        match path.rsplit('/').next().is_some_and(|name| JOB_MARKERS.contains(&name)) {
+            true => self.markers.push(position),
+            false => _ = self.positions.insert(path_hash(path), position),
         }
     }
 
@@ -46,6 +56,11 @@ impl LateFiles {
         }
     }
 
+    /// Leaves out the markers of jobs that write where no Delta writer would.
+    pub(crate) fn narrow_markers(&mut self, is_among_data: impl Fn(usize) -> bool) {
+        self.markers.retain(|position| is_among_data(*position));
+    }
+
     pub(crate) fn contains(&self, path: &str) -> bool {
         self.positions.contains_key(&path_hash(path))
     }
@@ -55,6 +70,7 @@ impl LateFiles {
         let times = || self.positions.values().map(|at| listing.get(*at).stamp.modified);
         let sign = match times().max()?.since(times().min()?) > LONGEST_BURST {
             _ if self.is_only_converted => "since the folder was converted to Delta",
+            _ if !self.markers.is_empty() => "by a job that has finished since the last commit",
             true => "at several times since the last commit",
             false => return None,
         };

@@ -75,10 +75,14 @@ impl<'a> Sorter<'a> {
     /// `named` has the log's files. A checksum file becomes an orphan once its subject has gone.
     pub(crate) fn finish(self, named: &Files) -> Objects {
         let Self { mut list, checksums, mut others, folders, mut late, .. } = self;
+        let is_a_lodgers = |key: &Key| key.ancestors().any(|it| self.lodgers.contains(&it));
         late.narrow(named, |at| {
             let key = list.get(at).key;
-            let is_a_lodgers = key.ancestors().any(|folder| self.lodgers.contains(&folder));
-            is_data_file(&key) && is_known(self.table, &folders, &key) && !is_a_lodgers
+            is_data_file(&key) && is_known(self.table, &folders, &key) && !is_a_lodgers(&key)
+        });
+        late.narrow_markers(|at| {
+            let folder = list.get(at).key.parent();
+            folders.contains(folder.below(self.table).unwrap_or_default()) && !is_a_lodgers(&folder)
         });
         if !checksums.is_empty() {
             let hasher = RandomState::new();

@@ -69,7 +69,8 @@ impl DeltaState {
                 }
             })?;
         let time_of = |version| replay.step_of(version).map(|at| replay.steps[at].time);
-        let trim = Trim::of(&log, &settings, replays.reader.backend.now(), time_of);
+        let now = replays.reader.backend.now();
+        let trim = Trim::of(&log, &settings, step.converted.is_some(), now, time_of);
         let (folder, places) = (log.folder.parent(), replay.files.places.clone());
         drop(replay);
         Ok(Self { replays, folder, places, log, shared, head, settings, trim })
@@ -283,16 +284,17 @@ impl TableState for DeltaState {
         while let Some(objects) = pieces.try_next().await? {
             sorter.take(objects);
         }
+        let mut objects = sorter.finish(&self.shared.replay.read().files);
+        objects.notes.extend(self.trim.warning.map(Into::into));
         Ok(Objects {
             old_log: self.trim.old.iter().flat_map(|segment| segment.files.clone()).collect(),
             orphan_age: self.settings.file_retention,
-            ..sorter.finish(&self.shared.replay.read().files)
+            ..objects
         })
     }
 
     async fn objection_to_trim(&self, last: &Key) -> Result<Option<String>> {
-        let Some(segment) = self.trim.old.iter().find(|segment| segment.files.contains(last))
-        else {
+        let Some(segment) = self.trim.holding(last) else {
             return Ok(Some(format!("the log stays, since {last} is not old enough")));
         };
         match self.check_checkpoints(segment.end).await {
@@ -302,6 +304,15 @@ impl TableState for DeltaState {
             ))),
             checked => checked.map(|()| None),
         }
+    }
+
+    fn successor_in_log(&self, key: &Key) -> Option<Key> {
+        if key.folder() != self.log.folder.as_str() {
+            return None;
+        }
+        // What is in no segment is a checksum whose subject has gone before.
+        let cut = self.trim.holding(key).and_then(|segment| self.log.entry(segment.end));
+        Some(cut.unwrap_or(&self.log.entries[0]).file().key.clone())
     }
 
     async fn verify(&self, check: Check<'_>) -> Result<Vec<String>> {

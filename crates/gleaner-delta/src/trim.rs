@@ -14,11 +14,20 @@ use crate::{
     settings::{DAY, Settings},
 };
 
+/// Without the hint, Trino looks for no checkpoint.
+const NO_HINT: &str = "the log stays, since _last_checkpoint is absent or names no version, and \
+                       some readers then start at commit 0. Have the engine write a checkpoint";
+/// [`LateFiles`](crate::late::LateFiles) goes by that commit.
+const ONLY_CONVERTED: &str = "the log stays until Delta next writes to the table, since only its \
+                              first commit shows that the folder was converted from Parquet";
+
 pub(crate) struct Trim {
     /// Oldest first.
     pub(crate) old: Vec<Segment>,
     /// The files from the cut on.
     pub(crate) retained: Vec<Key>,
+    /// Why a part of the log stays although it is old enough.
+    pub(crate) warning: Option<&'static str>,
 }
 
 pub(crate) struct Segment {
@@ -36,6 +45,7 @@ impl Trim {
     pub(crate) fn of(
         log: &Log,
         settings: &Settings,
+        is_only_converted: bool,
         now: Timestamp,
         time_of: impl Fn(u64) -> Option<Timestamp>,
     ) -> Self {
@@ -52,6 +62,12 @@ impl Trim {
         };
         let ends = log.checkpointed().map(|entry| entry.version).filter(may_be_the_cut);
         let (mut old, mut retained): (Vec<_>, _) = (ends.map(segment).collect(), Vec::new());
+        let obstacle =
+            is_only_converted.then_some(ONLY_CONVERTED).or(log.hint.is_none().then_some(NO_HINT));
+        let warning = obstacle.filter(|_| old.iter().any(|segment| segment.last.is_some()));
+        if obstacle.is_some() {
+            old.clear();
+        }
 
         let mut files: Vec<_> = log.files.iter().collect();
         files.sort_by_key(|file| {
@@ -63,7 +79,11 @@ impl Trim {
             let at = old.partition_point(|segment| segment.end <= version);
             old.get_mut(at).map_or(&mut retained, |segment| &mut segment.files).push(key.clone());
         }
-        Self { old, retained }
+        Self { old, retained, warning }
+    }
+
+    pub(crate) fn holding(&self, file: &Key) -> Option<&Segment> {
+        self.old.iter().find(|segment| segment.files.contains(file))
     }
 
     pub(crate) fn ending_with(&self, version: u64) -> Option<&Segment> {
