@@ -7,9 +7,9 @@ use std::{collections::HashSet, sync::Arc};
 
 use async_trait::async_trait;
 use gleaner_format::{
-    Catalog, Check, Commit, CommitTerms, Committer, Doubts, Expiry, Hiding, History, Needs, Node,
-    Objects, Position, ReadMode, Recommit, References, Result, TableState, Upkeep, Version,
-    VersionId,
+    Catalog, Check, Commit, CommitTerms, Committer, Doubts, Expiry, GcRoot, Hiding, History, Needs,
+    Node, Objects, Position, ReadMode, Recommit, References, Result, Sharing, TableState, Upkeep,
+    Version, VersionId,
 };
 use gleaner_store::{Key, Object, Revision, Timestamp};
 use parking_lot::Mutex;
@@ -155,6 +155,14 @@ impl TableState for Floored {
 
     async fn list(&self, with_trash: &[Key]) -> Result<Objects> {
         self.table.list(with_trash).await
+    }
+
+    async fn clones(&self) -> Result<Vec<GcRoot>> {
+        self.table.clones().await
+    }
+
+    async fn sharing(&self) -> Result<Sharing> {
+        self.table.sharing().await
     }
 
     async fn doubts(&self, orphans: &[Object]) -> Result<Doubts> {
