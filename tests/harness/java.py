@@ -12,6 +12,11 @@ from tests.harness.programs import cached_install, conda_install, find_program, 
 
 QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
+ICEBERG_VERSION = "1.12.0"
+ICEBERG = f"org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:{ICEBERG_VERSION}"
+"""All of Java Iceberg with its dependencies in one jar. Only its Spark classes need Spark."""
+SLF4J = "org.slf4j:slf4j-api:2.0.17"
+
 _MAVEN_COPY = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy"
 
 
@@ -31,6 +36,10 @@ def from_maven(artifact: str) -> Path:
 
     with installing(artifact):
         return next(cached_install("-".join(artifact.split(":")[1:]), download).glob("[!.]*"))
+
+
+def class_path(*artifacts: str) -> str:
+    return os.pathsep.join(str(from_maven(artifact)) for artifact in artifacts)
 
 
 def spark_jars() -> Path:

@@ -11,7 +11,8 @@ from pathlib import Path
 from tests.harness.environment import ACCESS_KEY, REPOSITORY, SECRET_KEY, Variables
 from tests.harness.fake_gcs import FAKE_GCS_OPTIONS, start_xml_adapter
 from tests.harness.google import start_google
-from tests.harness.http import LOOPBACK, exchange, free_port
+from tests.harness.http import LOOPBACK, exchange, free_port, url_of
+from tests.harness.java import ICEBERG, ICEBERG_VERSION, QUICK_START, SLF4J, class_path, java
 from tests.harness.process import start_process
 from tests.harness.programs import find_program, path_with_node
 from tests.harness.waiting import eventually
@@ -27,6 +28,10 @@ AZURITE_OPTIONS = (
 )
 
 _MEMORY = Path("/dev/shm")
+_ICEBERG_REST_JARS = (
+    *(ICEBERG, f"org.apache.iceberg:iceberg-aws-bundle:{ICEBERG_VERSION}"),
+    *(SLF4J, "org.xerial:sqlite-jdbc:3.50.3.0"),
+)
 
 
 def azurite_variables() -> Variables:
@@ -73,6 +78,16 @@ class Servers(ExitStack):
     @cached_property
     def fake_gcs_itself(self) -> int:
         return self._start(find_program("fake-gcs-server"), FAKE_GCS_OPTIONS, {})
+
+    @cached_property
+    def iceberg_rest(self) -> int:
+        """Java Iceberg's REST catalog, for warehouses on `s3`."""
+        options = f"-Xmx256M {' '.join(QUICK_START)} -Dsun.net.httpserver.nodelay=true"
+        # The SQLite driver unpacks a library, and a JVM that is killed would leave it behind.
+        options += " -Djava.io.tmpdir=."
+        source = Path(__file__).with_name("IcebergRest.java")
+        variables = {"CLASSPATH": class_path(*_ICEBERG_REST_JARS)}
+        return self._start(java(), f"{options} {source} {{port}} {url_of(self.s3)}", variables)
 
     def _scratch(self) -> str:
         """A folder in memory if there is room: MinIO syncs every object that it writes."""

@@ -10,12 +10,11 @@ from urllib.parse import urlsplit
 
 from tests.harness.environment import child_environment
 from tests.harness.http import LOOPBACK, exchange, free_port, url_of
-from tests.harness.java import QUICK_START, from_maven, java, spark_jars, trino_home
+from tests.harness.java import ICEBERG, QUICK_START, from_maven, java, spark_jars, trino_home
 from tests.iceberg.services import Services
 
 Sql = Callable[[str], list[list[Any]]]
 
-_SPARK_RUNTIME = "org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:1.12.0"
 _OPENED_TO_SPARK = (
     *("java.lang", "java.lang.invoke", "java.net", "java.nio", "java.util"),
     *("sun.nio.ch", "sun.security.action", "sun.util.calendar"),
@@ -93,7 +92,7 @@ def start_spark(metastore: str, folder: Path) -> Iterator[Sql]:
         *(java(), "-Xmx1500M", *QUICK_START),
         *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in _OPENED_TO_SPARK),
         *(f"-Dspark.{key}={value}" for key, value in settings.items()),
-        *("-cp", f"{spark_jars()}/*:{from_maven(_SPARK_RUNTIME)}"),
+        *("-cp", f"{spark_jars()}/*:{from_maven(ICEBERG)}"),
         Path(__file__).with_name("java") / "Spark.java",
     ]
     variables = child_environment({"SPARK_LOCAL_IP": LOOPBACK})

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 import boto3
 import fastavro
@@ -33,7 +34,7 @@ from tests.harness.store import Store
 from tests.iceberg.hadoop import HadoopCatalog
 from tests.iceberg.services import Services, postgres_uri, run_sql
 
-KINDS = ("sqlite", "hadoop", "postgres", "glue", "rest")
+KINDS = ("sqlite", "hadoop", "postgres", "glue", "rest", "seaweed")
 SIGNED = {"rest.sigv4-enabled": "true", "rest.signing-name": "s3", "rest.signing-region": REGION}
 
 Json = dict[str, Any]
@@ -84,7 +85,7 @@ class Lake:
         return f"{self.namespace}.{table}"
 
     def create(self, table: str = "t", **options: Any) -> Table:
-        return self.catalog.create_table((self.namespace, table), rows(0).schema, **options)
+        return self.catalog.create_table(self._identifier(table), rows(0).schema, **options)
 
     def churned(self, name: str = "t", **options: Any) -> Table:
         """Three snapshots and one dead data file."""
@@ -94,7 +95,10 @@ class Lake:
         return table
 
     def load(self, table: str = "t") -> Table:
-        return self.catalog.load_table((self.namespace, table))
+        return self.catalog.load_table(self._identifier(table))
+
+    def _identifier(self, table: str) -> tuple[str, ...]:
+        return (*self.namespace.split("."), table)
 
     def snapshots(self, table: str = "t") -> set[int]:
         return {snapshot["snapshot-id"] for snapshot in self.metadata(table)["snapshots"]}
@@ -149,6 +153,11 @@ class Lake:
             } & self.store.keys
         return keys
 
+    @property
+    def catalog_port(self) -> int:
+        variables = self.store.variables
+        return urlsplit(variables.get("AWS_ENDPOINT_URL_GLUE") or variables["GLEANER_CATALOG"]).port
+
     def through(self, proxy: Proxy) -> Self:
         """gleaner's requests to the catalog pass the proxy. pyiceberg's do not."""
         if isinstance(self.catalog, GlueCatalog):
@@ -193,6 +202,9 @@ class Lakes:
         return Lake(store, catalog, unique_name())
 
     def _rest(self) -> Lake:
+        return behind_rest(self._store("s3"), self.servers)
+
+    def _seaweed(self) -> Lake:
         """SeaweedFS takes only Iceberg's own files into a table bucket, hence `--state`."""
         seaweed, name = self.services.seaweed, unique_name()
         s3, uri = url_of(seaweed.s3), url_of(seaweed.catalog)
@@ -213,6 +225,13 @@ def in_sqlite(store: Store, database: Path, name: str = "lake") -> Lake:
     uri = f"sqlite:///{database}"
     warehouse = store.url if "://" in store.url else f"file://{store.url}"
     catalog = SqlCatalog(name, uri=uri, warehouse=warehouse, **s3_properties(store))
+    return Lake(store.with_variables(GLEANER_CATALOG=uri), catalog)
+
+
+def behind_rest(store: Store, servers: Servers) -> Lake:
+    uri, warehouse = url_of(servers.iceberg_rest), {"warehouse": store.url}
+    catalog = RestCatalog("lake", uri=uri, **warehouse, **s3_properties(store))
+    store = store.with_options(*as_flags(warehouse))
     return Lake(store.with_variables(GLEANER_CATALOG=uri), catalog)
 
 

@@ -25,10 +25,6 @@ def is_commit(request):
     )
 
 
-def port_of(services, kind):
-    return services.glue if kind == "glue" else services.seaweed.catalog
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_all_but_the_refs_goes_and_the_table_lives_on(gleaner, lake):
     table = lake.create()
@@ -61,7 +57,7 @@ def test_all_but_the_refs_goes_and_the_table_lives_on(gleaner, lake):
     gleaner.verify(lake.store, "--deep")
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "hadoop", "postgres"])
+@pytest.mark.parametrize("kind", ["sqlite", "hadoop", "postgres", "rest"])
 def test_a_writer_appends_and_evolves_the_schema_beside_a_daemon(gleaner, lake):
     """Not on SeaweedFS, which can lose a metadata file when two commits arrive at once."""
     lake.churned()
@@ -97,10 +93,10 @@ def test_a_writer_appends_and_evolves_the_schema_beside_a_daemon(gleaner, lake):
 
 @pytest.mark.parametrize("kind", OVER_HTTP)
 @pytest.mark.parametrize("lands", [True, False], ids=["landed", "lost"])
-def test_nothing_goes_while_a_commits_outcome_is_unknown(gleaner, lake, services, kind, lands):
+def test_nothing_goes_while_a_commits_outcome_is_unknown(gleaner, lake, lands):
     lake.churned()
     before = lake.store.keys
-    with start_proxy(port_of(services, kind)) as proxy:
+    with start_proxy(lake.catalog_port) as proxy:
 
         def lose_the_reply(request):
             if lands:
@@ -183,7 +179,7 @@ def test_glue_keeps_the_definition_and_a_stale_version_plans_again(gleaner, lake
     }
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres", "glue"])
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "glue", "rest"])
 def test_a_name_is_only_ever_data(gleaner, lake):
     name = "x'; drop table iceberg_tables; -- $1 é"
     lake.churned(name, location=lake.url("odd"))

@@ -58,9 +58,9 @@ def test_glue_names_its_action(gleaner, lake, services):
 
 @pytest.mark.parametrize("kind", ["rest"])
 @pytest.mark.parametrize(("status", "words"), [(403, "permissions"), (200, "was false")])
-def test_only_a_conflict_is_a_rest_catalogs_yes(gleaner, lake, services, status, words):
+def test_only_a_conflict_is_a_rest_catalogs_yes(gleaner, lake, status, words):
     lake.churned()
-    with start_proxy(services.seaweed.catalog) as proxy:
+    with start_proxy(lake.catalog_port) as proxy:
         proxy.intercept(lambda request: request.method == "POST", lambda _: Reply(status, b"{}"))
 
         commit = commit_check(gleaner, lake.through(proxy).store)

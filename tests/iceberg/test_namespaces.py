@@ -10,7 +10,6 @@ from tests.harness.proxy import start_proxy
 from tests.harness.tables import EVERYTHING
 from tests.harness.waiting import eventually
 from tests.iceberg.lakes import Lake, contents, overwrite
-from tests.iceberg.test_catalogs import port_of
 from tests.iceberg.trash import plant_orphan
 from tests.operator.ages import sleep_until
 
@@ -45,8 +44,8 @@ def kind():
 
 
 @pytest.fixture
-def proxy(services, kind):
-    with start_proxy(port_of(services, kind)) as proxy:
+def proxy(lake):
+    with start_proxy(lake.catalog_port) as proxy:
         yield proxy
 
 

@@ -1,7 +1,6 @@
-"""The REST protocol, against SeaweedFS.
+"""The REST protocol, against Java Iceberg's catalog, and SeaweedFS's for table buckets.
 
-SeaweedFS checks requirements. It has no tokens, pages, nested namespaces or vended
-credentials, so a proxy in front of it imitates those.
+Neither has tokens or vended credentials, so a proxy in front of them imitates those.
 """
 
 import json
@@ -10,7 +9,7 @@ import time
 from dataclasses import replace
 from email.utils import formatdate
 from hashlib import sha256
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs
 
 import pytest
 from botocore.auth import SigV4Auth
@@ -20,14 +19,16 @@ from pyiceberg.types import StringType
 
 from tests.harness.environment import ACCESS_KEY, REGION, SECRET_KEY
 from tests.harness.gleaner import HEADS_ONLY, NO_GRACE, Exit
-from tests.harness.http import Reply, exchange, url_of
+from tests.harness.http import Reply
 from tests.harness.proxy import everything, start_proxy
 from tests.harness.tables import EVERYTHING
-from tests.iceberg.lakes import as_flags, contents, overwrite
+from tests.iceberg.by_hand import add_statistics
+from tests.iceberg.lakes import SIGNED, as_flags, contents, overwrite
 from tests.iceberg.services import TABLE_KEYS
 
 SECRET = "hunter2"
-UNSIGNED = {"rest.sigv4-enabled": "false"}
+
+in_a_table_bucket = pytest.mark.parametrize("kind", ["seaweed"])
 
 
 @pytest.fixture
@@ -36,22 +37,9 @@ def kind():
 
 
 @pytest.fixture
-def proxy(services):
-    with start_proxy(services.seaweed.catalog) as proxy:
+def proxy(lake):
+    with start_proxy(lake.catalog_port) as proxy:
         yield proxy
-
-
-@pytest.fixture
-def relay(services):
-    """Passes a request on to the catalog under the test's own signature."""
-
-    def send(request):
-        port = services.seaweed.catalog
-        signed = AWSRequest(request.method, url_of(port) + request.target, data=request.body)
-        SigV4Auth(Credentials(ACCESS_KEY, SECRET_KEY), "s3", REGION).add_auth(signed)
-        return exchange(port, request.method, request.target, request.body, dict(signed.headers))
-
-    return send
 
 
 def reply(status, document):
@@ -84,7 +72,7 @@ def test_a_rollback_just_before_the_commit_is_a_conflict(gleaner, lake, proxy):
     assert contents(lake.load()) == {first: [1]}
 
 
-def test_a_tag_made_after_the_journal_is_seen_by_the_last_look(gleaner, lake, proxy, tmp_path):
+def test_a_tag_made_after_the_journal_is_seen_by_the_last_look(gleaner, lake, proxy):
     table = lake.churned()
     first = table.snapshots()[0].snapshot_id
 
@@ -92,7 +80,10 @@ def test_a_tag_made_after_the_journal_is_seen_by_the_last_look(gleaner, lake, pr
         table.manage_snapshots().create_tag(first, "late").commit()
         return proxy.forward(request)
 
-    proxy.intercept(lambda r: is_load(r) and any(tmp_path.glob("**/journals/*.json")), tag_first, 1)
+    def is_the_last_look(request):
+        return is_load(request) and any("/journals/" in key for key in lake.store.objects.sizes())
+
+    proxy.intercept(is_the_last_look, tag_first, times=1)
     gleaner.collect(lake.through(proxy).store, *HEADS_ONLY)
     assert sorted(contents(lake.load()).values()) == [[1], [2]]
 
@@ -136,13 +127,35 @@ def test_schema_and_spec_are_asserted_only_when_metadata_is_cleaned(gleaner, lak
     assert list(contents(lake.load()).values()) == [[3]]
 
 
-def test_a_bearer_token_is_sent_and_never_shown(gleaner, lake, proxy, relay):
+def test_java_takes_the_removal_of_statistics_schemas_and_specs(gleaner, lake):
+    """Java drops a snapshot's statistics with it, also those that gleaner would keep listed."""
+    table = lake.churned()
+    for snapshot in table.snapshots()[:2]:
+        add_statistics(lake, snapshot.snapshot_id)
+    with table.refresh().update_schema() as update:
+        update.add_column("c", StringType())
+    with table.update_spec() as update:
+        update.add_identity("k")
+    overwrite(table, 3)
+    gleaner.collect(lake.store, *EVERYTHING)
+    head = overwrite(table.refresh(), 4)
+
+    gleaner.collect(lake.store, *EVERYTHING, "--clean-metadata")
+
+    after = lake.metadata()
+    assert (after["statistics"], after["partition-statistics"]) == ([], [])
+    assert (len(after["schemas"]), len(after["partition-specs"])) == (1, 1)
+    assert contents(lake.load()) == {head: [4]}
+    assert lake.store.keys == lake.reachable()
+
+
+def test_a_bearer_token_is_sent_and_never_shown(gleaner, lake, proxy):
     lake.churned()
 
     def check(request):
         given = request.headers.get("authorization")
         refusal = {"error": {"type": "NotAuthorizedException", "message": f"bad {given}"}}
-        return relay(request) if given == f"Bearer {SECRET}" else reply(401, refusal)
+        return proxy.forward(request) if given == f"Bearer {SECRET}" else reply(401, refusal)
 
     proxy.intercept(everything, check)
     for token, status, words in [
@@ -150,16 +163,14 @@ def test_a_bearer_token_is_sent_and_never_shown(gleaner, lake, proxy, relay):
         (f"{SECRET}\nx: y", Exit.USAGE, "cannot be sent"),
         (SECRET, Exit.DONE, "collected"),
     ]:
-        options = (*EVERYTHING, "--log", "trace", *as_flags(UNSIGNED | {"token": token}))
+        options = (*EVERYTHING, "--log", "trace", *as_flags({"token": token}))
         process = gleaner.start_on(lake.through(proxy).store, "collect", *options).expect(status)
         assert words in process.stdout + process.stderr
         assert SECRET not in process.stdout + process.stderr
     assert len(lake.snapshots()) == 1
 
 
-def test_client_credentials_are_exchanged_again_when_a_token_is_refused(
-    gleaner, lake, proxy, relay
-):
+def test_client_credentials_are_exchanged_again_when_a_token_is_refused(gleaner, lake, proxy):
     lake.churned()
     forms, valid = [], set()
 
@@ -171,11 +182,13 @@ def test_client_credentials_are_exchanged_again_when_a_token_is_refused(
     def check(request):
         if is_commit(request) and len(forms) == 1:
             valid.clear()
-        return relay(request) if request.headers["authorization"] in valid else reply(401, {})
+        return (
+            proxy.forward(request) if request.headers["authorization"] in valid else reply(401, {})
+        )
 
     proxy.intercept(lambda request: request.path == "/v1/oauth/tokens", issue)
     proxy.intercept(everything, check)
-    flags = as_flags(UNSIGNED | {"credential": f"me:{SECRET}&x=:y", "scope": "PRINCIPAL_ROLE:ALL"})
+    flags = as_flags({"credential": f"me:{SECRET}&x=:y", "scope": "PRINCIPAL_ROLE:ALL"})
     assert gleaner.collect(lake.through(proxy).store, *EVERYTHING, *flags).ledger.expired == 2
     form = {
         "grant_type": ["client_credentials"],
@@ -186,10 +199,9 @@ def test_client_credentials_are_exchanged_again_when_a_token_is_refused(
     assert forms == [form, form]
 
 
-def test_requests_are_signed_as_botocore_signs_them(gleaner, lake, proxy, relay):
+def test_requests_are_signed_as_botocore_signs_them(gleaner, lake, proxy):
     lake.churned()
-    proxy.intercept(everything, relay)
-    keys = {"client.access-key-id": "me", "client.secret-access-key": SECRET}
+    keys = SIGNED | {"client.access-key-id": "me", "client.secret-access-key": SECRET}
     gleaner.collect(lake.through(proxy).store, *EVERYTHING, *as_flags(keys))
     assert commits(proxy)
     signer = SigV4Auth(Credentials("me", SECRET), "s3", REGION)
@@ -203,38 +215,35 @@ def test_requests_are_signed_as_botocore_signs_them(gleaner, lake, proxy, relay)
         assert signer.signature(text, again) == given[2]
 
 
-def test_pages_nested_namespaces_odd_names_and_the_servers_prefix(gleaner, lake, proxy, relay):
-    lake.churned()
-    lake.churned("u")
-    odd, escaped = "a/b c+?#%é", "a%2Fb%20c%2B%3F%23%25%C3%A9"
-    real = f"/v1/{lake.store.objects.name}/namespaces/db/tables"
-    top = "/v1/some/prefix/namespaces"
-    nested = f"{top}/outer%1F{escaped}/tables"
-    pages = {
-        (top, "", ""): {"namespaces": [["empty"]], "next-page-token": "2&x"},
-        (top, "", "2&x"): {"namespaces": [["outer"]]},
-        (top, "outer", ""): {"namespaces": [["outer", odd]]},
-        (nested, "", ""): {"identifiers": [{"name": "t"}], "next-page-token": "more"},
-        (nested, "", "more"): {"identifiers": [{"name": odd}], "next-page-token": None},
-        ("/v1/config", "", ""): {"defaults": None, "overrides": {"prefix": "some/prefix"}},
-    }
-    tables = {f"{nested}/t": f"{real}/t", f"{nested}/{escaped}": f"{real}/u"}
+def test_pages_nested_namespaces_odd_names_and_the_servers_prefix(gleaner, lake, proxy):
+    """The server gives one entry to a page."""
+    odd = "a/b c+?#%é"
+    nested = replace(lake, namespace=f"outer.{odd}")
+    lake.catalog.create_namespace(nested.namespace)
+    for name, folder in [("t", "first"), (odd, "second")]:
+        nested.churned(name, location=lake.url(folder))
 
-    def serve(request):
-        url = urlsplit(request.target)
-        if url.path in tables:
-            return relay(replace(request, target=tables[url.path]))
-        query = parse_qs(url.query)
-        asked = (url.path, *(query.get(key, [""])[0] for key in ("parent", "pageToken")))
-        return reply(200, pages.get(asked, {}))
-
-    proxy.intercept(everything, serve)
     report = gleaner.collect(lake.through(proxy).store, *EVERYTHING)
-    assert report.ledgers.keys() == {f"outer.{odd}.t", f"outer.{odd}.{odd}"}
-    assert lake.store.keys == lake.reachable("t", "u")
-    assert (len(lake.snapshots()), len(lake.snapshots("u"))) == (1, 1)
+
+    assert report.ledgers.keys() == {nested.name("t"), nested.name(odd)}
+    assert sum(request.query.get("pageToken") == "1" for request in proxy.requests) >= 2
+    assert lake.store.keys == nested.reachable("t", odd)
+    assert (len(nested.snapshots()), len(nested.snapshots(odd))) == (1, 1)
 
 
+def test_a_page_token_is_only_ever_data(gleaner, lake, proxy):
+    lake.churned()
+
+    def paged(request):
+        if request.query["pageToken"] == "2&x":
+            return proxy.forward(replace(request, target=request.path))
+        return reply(200, {"next-page-token": "2&x"})
+
+    proxy.intercept(lambda request: request.path.endswith("/tables"), paged)
+    assert gleaner.collect(lake.through(proxy).store, *EVERYTHING).ledger.expired == 2
+
+
+@in_a_table_bucket
 def test_each_table_is_reached_with_the_credentials_vended_for_it(gleaner, lake, proxy, services):
     key_of = dict(zip("tu", TABLE_KEYS, strict=True))
     for name in key_of:
@@ -271,6 +280,7 @@ def test_each_table_is_reached_with_the_credentials_vended_for_it(gleaner, lake,
     assert seen >= {(name, method) for name in "tu" for method in ("GET", "POST")}
 
 
+@in_a_table_bucket
 def test_a_pause_binds_although_the_bucket_takes_no_record(gleaner, lake):
     lake.churned()
     gleaner.start_on(lake.store, "pause").expect(Exit.DONE)
@@ -280,6 +290,7 @@ def test_a_pause_binds_although_the_bucket_takes_no_record(gleaner, lake):
     assert gleaner.collect(lake.store, *EVERYTHING).ledger.expired == 2
 
 
+@in_a_table_bucket
 def test_its_tables_are_not_taken_for_hadoop_tables(gleaner, lake):
     lake.churned()
     before = lake.store.keys

@@ -9,7 +9,6 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from pyiceberg.table.locations import LocationProvider
 
 from tests.harness.gleaner import HEADS_ONLY, NO_GRACE, Exit
 from tests.harness.tables import EVERYTHING
@@ -149,13 +148,8 @@ def test_each_of_two_catalogs_can_be_collected(gleaner, lake, register):
 
 
 @pytest.mark.parametrize("kind", ["rest"])
-def test_on_rest_a_commit_waits_until_it_cannot_be_taken_for_the_winner(
-    gleaner, lake, register, monkeypatch
-):
+def test_on_rest_a_commit_waits_until_it_cannot_be_taken_for_the_winner(gleaner, lake, register):
     lake.churned()
-    # The table bucket takes metadata files only under such names.
-    file = lake.url("db/t/metadata/v900.metadata.json")
-    monkeypatch.setattr(LocationProvider, "new_table_metadata_file_location", lambda *_: file)
     append((second := register()).load(), 3)
     before = contents(second.load())
 

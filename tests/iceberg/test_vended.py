@@ -1,7 +1,8 @@
 """Keys that are as narrow and as short-lived as Polaris's and Lakekeeper's, and ETags.
 
-MinIO issues the keys and enforces their policy. Proxies imitate the catalog, their expiry, and the
-403 that S3 gives for an absent key to a caller who may list only a prefix.
+MinIO issues the keys and enforces their policy. Proxies add them and the ETags to the answers of
+Java's catalog, and imitate the 403 that S3 gives for an absent key to a caller who may list only a
+prefix.
 """
 
 import json
@@ -19,14 +20,15 @@ from tests.harness.gleaner import HEADS_ONLY, NO_GRACE, Exit
 from tests.harness.http import Reply
 from tests.harness.proxy import everything, s3_error, start_proxy
 from tests.harness.tables import EVERYTHING
-from tests.iceberg.lakes import Lake, as_flags, contents, in_sqlite
+from tests.iceberg.lakes import Lake, as_flags, behind_rest, contents
+from tests.iceberg.test_rest import is_load
 
 DENIED = s3_error(403, "AccessDenied")
 
 
 @dataclass
 class Catalog:
-    """The REST protocol for the table `db.t`, over pyiceberg's SQL catalog."""
+    """What Polaris adds to a load of the table `db.t`."""
 
     lake: Lake
     s3: int
@@ -36,26 +38,14 @@ class Catalog:
     loads: list[int] = field(default_factory=list)
     """The status of each."""
 
-    def answer(self, request):
-        if request.method == "POST":
-            updates = json.loads(request.body)["updates"]
-            ids = [id for update in updates for id in update["snapshot-ids"]]
-            self.lake.load().maintenance.expire_snapshots().by_ids(ids).commit()
-            return Reply(200, b"{}")
-        if request.path.endswith("/tables/t"):
-            reply = self.load(request)
-            self.loads.append(reply.status)
-            return reply
-        page = {"namespaces": [["db"]], "identifiers": [{"name": "t"}]}
-        return Reply(200, json.dumps(page).encode())
-
-    def load(self, request):
-        file = self.lake.load().metadata_location
-        etag = f'W/"{sha256(file.encode()).hexdigest()}"'
+    def load(self, request, table):
+        etag = f'W/"{sha256(table["metadata-location"].encode()).hexdigest()}"'
         if request.headers.get("if-none-match") == etag:
-            return Reply(304)
-        table = {"metadata-location": file, "metadata": self.lake.metadata(), "config": self.vend()}
-        return Reply(200, json.dumps(table).encode(), {"etag": etag})
+            reply = Reply(304)
+        else:
+            reply = Reply(200, json.dumps(table | {"config": self.vend()}).encode(), {"etag": etag})
+        self.loads.append(reply.status)
+        return reply
 
     def vend(self):
         bucket, files = f"arn:aws:s3:::{self.lake.store.objects.name}", "p/db/t/*"
@@ -82,7 +72,7 @@ def key_of(request):
 
 @pytest.fixture(params=["s3"])
 def lake(request, servers, tmp_path):
-    lake = in_sqlite(Stores(request.param, servers, tmp_path).empty(), tmp_path / "catalog.db")
+    lake = behind_rest(Stores(request.param, servers, tmp_path).empty(), servers)
     lake.catalog.create_namespace("db")
     lake.churned()
     return lake
@@ -94,15 +84,15 @@ def catalog(lake, servers):
 
 
 @pytest.fixture
-def rest(catalog):
-    with start_proxy(0) as proxy:
-        proxy.intercept(everything, catalog.answer)
+def rest(lake, catalog):
+    with start_proxy(lake.catalog_port) as proxy:
+        proxy.intercept(is_load, lambda request: catalog.load(request, proxy.forward(request).json))
         yield proxy
 
 
 @pytest.fixture
 def store(lake, rest, s3_proxy):
-    return lake.store.through(s3_proxy).with_variables(GLEANER_CATALOG=rest.url)
+    return lake.through(rest).store.through(s3_proxy)
 
 
 def hide_absence(proxy):

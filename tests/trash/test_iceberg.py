@@ -12,7 +12,6 @@ from tests.harness.tables import EVERYTHING
 from tests.iceberg.by_hand import point_at
 from tests.iceberg.conftest import kind, lake, lakes, services
 from tests.iceberg.lakes import append, overwrite, rows
-from tests.iceberg.test_catalogs import port_of
 from tests.iceberg.test_namespaces import (
     DENIED,
     FORBIDDEN,
@@ -149,12 +148,12 @@ def test_nothing_in_the_trash_is_taken_for_a_table_or_its_files(gleaner, lake):
 @pytest.mark.parametrize(("kind", "refusal"), [("rest", FORBIDDEN), ("glue", DENIED)])
 @pytest.mark.parametrize("ending", ["read", "left out"])
 def test_expired_files_stay_overdue_while_a_namespace_is_unread(
-    gleaner, lake, closed, services, kind, refusal, ending
+    gleaner, lake, closed, refusal, ending
 ):
     garbage = lend_a_dead_file(lake, closed)
     (orphan,) = (key for key in garbage if key.endswith("orphan.parquet"))
     options = (*HEADS_ONLY, *NO_GRACE, *BRIEFLY, "--table", lake.name())
-    with start_proxy(port_of(services, kind)) as proxy:
+    with start_proxy(lake.catalog_port) as proxy:
         proxy.intercept(tables_of(closed.namespace), lambda _: refusal)
         store = lake.through(proxy).store
         first = gleaner.collect(store, *options).ledger

@@ -235,16 +235,18 @@ def test_files_in_a_data_path_outside_the_location_stay_in_place(gleaner, lake):
     assert_all_garbage_goes(gleaner, lake)
 
 
-@pytest.mark.parametrize("kind", ["rest"])
-class TestRest:
-    """SeaweedFS's table bucket refuses copies, so the trash stays in place."""
+on_java = pytest.mark.parametrize("kind", ["rest"])
 
-    def test_the_named_file_is_whole_until_the_pin_ends(self, gleaner, lake):
+
+class TestRest:
+    @pytest.mark.parametrize("kind", ["rest", "seaweed"])
+    def test_the_named_file_is_whole_until_the_pin_ends(self, gleaner, lake, kind):
+        """SeaweedFS's table bucket refuses copies, so the trash stays in place."""
         table = lake.churned(properties={"write.metadata.previous-versions-max": "1"})
         before, listing = contents(table), lake.key(table.metadata_location)
         store, report = expire(gleaner, lake)
         assert (report.trash.amount.objects, report.reclaimed) == (5, NOTHING)
-        assert report.keys <= store.keys
+        assert report.keys & store.keys == (report.keys if kind == "seaweed" else set())
 
         restored = restore(gleaner, store, ledger="db.t")
 
@@ -260,6 +262,7 @@ class TestRest:
         release(gleaner, store, restored)
         assert_all_garbage_goes(gleaner, lake)
 
+    @on_java
     def test_the_named_file_is_written_again_if_it_was_deleted(self, gleaner, lake):
         table = lake.churned()
         before, listing = contents(table), lake.key(table.metadata_location)
@@ -272,6 +275,7 @@ class TestRest:
         del before[table.current_snapshot().snapshot_id]
         assert read_static(lake, listing) == before
 
+    @on_java
     def test_a_tag_that_the_commit_drops_is_named(self, gleaner, lake, proxy):
         table = lake.churned()
         first = table.snapshots()[0].snapshot_id
@@ -291,6 +295,7 @@ class TestRest:
         release(gleaner, store, restored)
         assert_all_garbage_goes(gleaner, lake)
 
+    @on_java
     def test_a_tag_that_survives_the_commit_is_not(self, gleaner, lake, proxy):
         table = lake.churned()
 
@@ -304,6 +309,7 @@ class TestRest:
 
         assert (report.expired, report.warnings, "late" in lake.load().refs()) == (2, [], True)
 
+    @pytest.mark.parametrize("kind", ["seaweed"])
     def test_vended_credentials_are_enough(self, gleaner, lake, proxy, services):
         before = contents(lake.churned())
         key, secret = next(iter(TABLE_KEYS.items()))
