@@ -7,7 +7,7 @@ from datetime import timedelta
 import pyarrow as pa
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
-from pypaimon.table.row.blob import BlobDescriptor
+from pypaimon.table.row.blob import BlobDescriptor, VideoFrameDescriptor
 
 from tests.harness.gleaner import NO_GRACE, Gleaner
 from tests.harness.objects import Folder
@@ -138,6 +138,26 @@ def test_no_blob_goes_while_rows_may_point_into_it(gleaner: Gleaner, table: Tabl
     album.catalog.drop_table("db.album")
     gleaner.collect(later)
     assert not any(BlobDescriptor.deserialize(descriptor).uri.endswith(key) for key in table.keys)
+
+
+@pytest.mark.parametrize("store", ["", "db.db/t"])
+def test_no_video_goes_while_rows_may_point_into_it(
+    gleaner: Gleaner, table: Table, tmp_path, store: str
+):
+    (film := tmp_path / "film").write_bytes(b"a cat")
+    data = with_pictures(VideoFrameDescriptor(str(film), 0, 5, 0, -1, 0).serialize())
+    table.create(BLOBS | {"video-frame-field": "picture"}, data).append(data)
+    (row,) = table.read(scan={"blob-as-descriptor": "true"})
+    video = BlobDescriptor.deserialize(row["picture"])
+    assert video.uri.endswith(".video")
+    table.stage(data, overwrite=True)()
+    data = with_pictures(BlobDescriptor(video.uri, video.offset, video.length).serialize())
+    album = Table(table.store, "album").create(BLOBS | {"blob-descriptor-field": "picture"}, data)
+    album.append(data)
+
+    assert gleaner.collect(only(table.store, store), *EVERYTHING).ledgers["db.t"].expired == 1
+
+    assert [row["picture"] for row in album.read()] == [b"a cat"]
 
 
 @pytest.mark.parametrize("option", ["blob-view-field", "blob.stored-descriptor-fields"])

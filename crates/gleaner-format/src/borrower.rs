@@ -33,8 +33,8 @@ pub struct Borrower {
     pub files: Arc<BTreeSet<Key>>,
     /// The other folders that it writes to.
     pub write_paths: Vec<Key>,
-    /// Its rows may point into any file whose name ends so.
-    pub ending: Option<&'static str>,
+    /// Its rows may point into any file whose name has one of these endings.
+    pub endings: &'static [&'static str],
     /// Why `files` may lack some, in words such as "table db.t cannot be read".
     pub gaps: Vec<(Gap, String)>,
     /// A gap that concerns only a table of another format in whose folder this one lies.
@@ -71,14 +71,14 @@ pub struct Lenders {
 impl Borrower {
     /// One that borrows nothing.
     pub fn new(format: &'static str, description: String, folder: Option<Key>) -> Self {
-        let (files, write_paths, ending, gaps, gap_as_a_view) = Default::default();
-        Self { format, description, folder, files, write_paths, ending, gaps, gap_as_a_view }
+        let (files, write_paths, endings, gaps, gap_as_a_view) = Default::default();
+        Self { format, description, folder, files, write_paths, endings, gaps, gap_as_a_view }
     }
 
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
             && self.write_paths.is_empty()
-            && self.ending.is_none()
+            && self.endings.is_empty()
             && self.gaps.is_empty()
             && self.gap_as_a_view.is_none()
     }

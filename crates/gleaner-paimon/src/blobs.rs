@@ -1,4 +1,4 @@
-//! Keeps `.blob` files while any neighbour's rows can point into them.
+//! Keeps blob files while any neighbour's rows can point into them.
 //!
 //! A `blob-descriptor-field` holds a file's path in each row, and a `blob-view-field` a row of
 //! another table. gleaner decodes no rows, so it cannot tell which files those are.
@@ -12,11 +12,12 @@ use crate::neighbours::Neighbours;
 
 /// How old a look at the tables outside STORE may be.
 pub(crate) const SURVEY_SLACK: Duration = Duration::from_mins(1);
-pub(crate) const ENDING: &str = ".blob";
+/// A `video-frame-field` is a blob column whose files have an ending of their own.
+pub(crate) const ENDINGS: &[&str] = &[".blob", ".video"];
 const ROOT_ID: &str = "blobs";
 
 pub(crate) fn is_blob(key: &Key) -> bool {
-    key.name().ends_with(ENDING)
+    ENDINGS.iter().any(|ending| key.name().ends_with(ending))
 }
 
 /// The GC root that stands for the neighbours' rows, if there may be such rows.
@@ -42,7 +43,7 @@ pub(crate) fn references(root: &GcRoot, table: &Key, blobs: &[Key]) -> Reference
         required: false,
         ..Reference::new(blob.name(), folders.clone(), Search::Anywhere)
     };
-    let note = format!("no .blob file goes, since any of them may be needed by {root}");
+    let note = format!("no .blob or .video file goes, since any of them may be needed by {root}");
     let objects = blobs.iter().map(reference).collect();
     References { objects, notes: vec![note], ..References::default() }
 }

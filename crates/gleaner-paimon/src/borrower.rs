@@ -35,7 +35,9 @@ pub(crate) async fn in_folder(
     let mut borrower = Borrower::new(NAME, description, Some(folder.clone()));
     let write_paths = declared.external_paths.iter().filter_map(|path| paths.key(path).ok()?);
     borrower.write_paths = write_paths.filter(|path| !path.is_within(folder)).collect();
-    borrower.ending = declared.borrows_blobs.then_some(blobs::ENDING);
+    if declared.borrows_blobs {
+        borrower.endings = blobs::ENDINGS;
+    }
     match warehouse.external.of_table(&*site.backend, &location, folder).await {
         Ok(names) => borrower.files = names.keys.clone(),
         // Paimon imports no file where it lies, so the table can only have written there.

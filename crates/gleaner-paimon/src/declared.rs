@@ -15,7 +15,7 @@ use crate::{
 pub(crate) struct Declared {
     /// The places outside the table that it has sent files to.
     pub(crate) external_paths: Vec<String>,
-    /// Its rows can point into any table's `.blob` files.
+    /// Its rows can point into any table's blob files.
     pub(crate) borrows_blobs: bool,
 }
 

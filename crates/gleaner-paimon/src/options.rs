@@ -23,7 +23,7 @@ pub(crate) const LEGACY_NAMES: &str = "partition.legacy-name";
 
 pub const NAME: &str = "paimon";
 
-/// With any of these, rows can point into `.blob` files. The last is an older name of the first.
+/// With any of these, rows can point into blob files. The last is an older name of the first.
 const BLOB_REFERENCES: [&str; 3] =
     ["blob-descriptor-field", "blob-view-field", "blob.stored-descriptor-fields"];
 

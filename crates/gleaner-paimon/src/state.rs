@@ -98,7 +98,7 @@ impl PaimonState {
         Ok(self.blobs.get_or_try_init(|| scan().try_fold(Vec::new(), add)).await?)
     }
 
-    /// Has `objects` keep its `.blob` files, if a neighbour's rows may point into them.
+    /// Has `objects` keep its blob files, if a neighbour's rows may point into them.
     async fn lend_blobs(&self, objects: &mut Objects) {
         let survey = self.warehouse.survey(self.read_at, blobs::SURVEY_SLACK);
         let neighbours = survey.neighbours().await;

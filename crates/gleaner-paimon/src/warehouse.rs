@@ -15,7 +15,7 @@ use crate::{
     survey::Survey,
 };
 
-/// The [kind](TableFolder::kind) of a table whose rows can point into other tables' `.blob` files.
+/// The [kind](TableFolder::kind) of a table whose rows can point into other tables' blob files.
 pub(crate) const BORROWS_BLOBS: &str = "paimon with blob references";
 
 pub(crate) struct Warehouse {

@@ -54,7 +54,7 @@ impl Borrowed {
     }
 
     fn add(&mut self, borrower: &Borrower, folders: &[Key]) {
-        let Borrower { description, files, write_paths, ending, .. } = borrower;
+        let Borrower { description, files, write_paths, endings, .. } = borrower;
         for folder in folders {
             let mut inside = files.range(folder.join("")..).take_while(|key| key.is_within(folder));
             if let Some(first) = inside.next() {
@@ -68,7 +68,7 @@ impl Borrowed {
                 self.notes.insert(format!("{description} writes to {path}, so orphans there stay"));
             }
         }
-        self.endings.extend(ending);
+        self.endings.extend(*endings);
     }
 
     /// Why a file of `table` that no borrower is known to reference may not be an orphan.
