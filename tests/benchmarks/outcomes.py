@@ -98,7 +98,7 @@ class Sample(ABC):
 
     def expire_in_java(self, workload: JavaWorkload) -> None:
         workload.keep = 1
-        workload.peers[f"{workload.library}, new JVM"](Copy(self.store, self.store))
+        workload.expire(workload.program(), 0, Copy(self.store, self.store))
 
 
 class Fluree(Sample):

@@ -1,7 +1,7 @@
 """Runs gleaner, the peer and the floor, each on a fresh copy, and checks what they leave."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -37,6 +37,8 @@ class Race:
     venue: Venue
     entrants: Sequence[Entrant]
     runs: int = 9
+    speedups: Mapping[str, float] = field(default_factory=dict)
+    """The first entrant's targets against the further peers, by their labels."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ _EXPIRY_ONLY = ("--no-orphans",)
 
 
 def races(minio: Minio, minio_in_memory: Minio) -> dict[str, Race]:
-    fluree = FlureeBuilds(300)
+    fluree, iceberg, paimon = FlureeBuilds(300), IcebergSnapshots(300), PaimonSnapshots(300)
 
     def leased(speedup: float) -> Entrant:
         return Entrant("leased writers, `--undo 0s`", (*LEASED, *_AT_ONCE), speedup)
@@ -83,21 +83,25 @@ def races(minio: Minio, minio_in_memory: Minio) -> dict[str, Race]:
         ),
         "iceberg": Race(
             "Iceberg, 300 snapshots, on disk",
-            IcebergSnapshots(300),
+            iceberg,
             on_disk,
             [
                 at_once(*_EXPIRY_ONLY, speedup=5, share_of_memory=0.25),
                 Entrant(DEFAULTS, _EXPIRY_ONLY),
             ],
+            runs=5,
+            speedups={iceberg.warm_jvm: 2, iceberg.new_spark: 20, iceberg.warm_spark: 20},
         ),
         "paimon": Race(
             "Paimon, 300 snapshots, on disk",
-            PaimonSnapshots(300),
+            paimon,
             on_disk,
             [
                 at_once(*_EXPIRY_ONLY, speedup=8, share_of_memory=0.25),
                 Entrant(DEFAULTS, _EXPIRY_ONLY),
             ],
+            runs=5,
+            speedups={paimon.warm_jvm: 2},
         ),
         "delta-disk": Race(
             "Delta, 300 commits of 100 files, on disk",

@@ -25,8 +25,11 @@ def _lines(results: Results) -> Iterator[list[str]]:
     for entrant, runs in results.gleaner.items():
         yield [title, f"gleaner, {entrant.label}", *_judged_cells(entrant, runs, results)]
         title = ""
+    first = results.gleaner[results.race.entrants[0]]
     for label, runs in results.peers.items():
-        yield ["", label, *_cells(runs), _NONE, f"{_seconds(runs) / _seconds(results.floor):.2f}"]
+        target = results.race.speedups.get(label)
+        speed = f"gleaner's is {_speedup(first, runs, target)}" if target else _NONE
+        yield ["", label, *_cells(runs), speed, f"{_seconds(runs) / _seconds(results.floor):.2f}"]
     yield ["", "The floor", *_cells(results.floor), _NONE, _NONE]
 
 
@@ -49,10 +52,7 @@ def _judged_cells(entrant: Entrant, runs: Sequence[Run], results: Results) -> li
         deletes = judged(deletes, f"≤ {most}", _delete_requests(runs) <= most)
     speed = _NONE
     if peer := next(iter(results.peers.values()), None):
-        speedup = _seconds(peer) / _seconds(runs)
-        speed = f"{speedup:.2f}"
-        if entrant.speedup:
-            speed = judged(speed, f"≥ {entrant.speedup}", speedup >= entrant.speedup)
+        speed = _speedup(runs, peer, entrant.speedup)
         if share := entrant.share_of_memory:
             allowed = share * _peak(peer)
             memory = judged(memory, f"≤ {mebibytes(allowed)}", _peak(runs) <= allowed)
@@ -62,6 +62,12 @@ def _judged_cells(entrant: Entrant, runs: Sequence[Run], results: Results) -> li
     if "--undo" in entrant.options:
         floor = judged(floor, f"≤ {FLOOR_TARGET}", ratio <= FLOOR_TARGET)
     return [time, removed, requests, deletes, memory, speed, floor]
+
+
+def _speedup(runs: Sequence[Run], peer: Sequence[Run], target: float | None) -> str:
+    speedup = _seconds(peer) / _seconds(runs)
+    figure = f"{speedup:.2f}"
+    return judged(figure, f"≥ {target}", speedup >= target) if target else figure
 
 
 def _seconds(runs: Sequence[Run]) -> float:

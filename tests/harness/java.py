@@ -1,13 +1,18 @@
 """The JVM, and the jars that tests run in it."""
 
+import json
 import os
 import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from tests.harness.environment import child_environment
+from tests.harness.http import LOOPBACK
 from tests.harness.programs import cached_install, conda_install, find_program, installing
 
 QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
@@ -17,12 +22,41 @@ ICEBERG = f"org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:{ICEBERG_VERSION}"
 """All of Java Iceberg with its dependencies in one jar. Only its Spark classes need Spark."""
 SLF4J = "org.slf4j:slf4j-api:2.0.17"
 
+Dialogue = Callable[[str], Any]
+
 _MAVEN_COPY = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy"
 
 
 def java() -> Path:
     """A JDK's, which can run a source file."""
     return find_program("javac").resolve().with_name("java")
+
+
+@contextmanager
+def start_dialogue(arguments: Sequence[str | Path], folder: Path) -> Iterator[Dialogue]:
+    """A JVM that answers each line of its input with `ok JSON` or `failed CAUSE`."""
+    with subprocess.Popen(
+        [java(), *arguments],
+        cwd=folder,
+        env=child_environment({"SPARK_LOCAL_IP": LOOPBACK}),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+
+        def ask(question: str) -> Any:
+            assert process.stdout is not None
+            print(" ".join(question.splitlines()), file=process.stdin, flush=True)
+            for line in process.stdout:
+                assert not line.startswith("failed "), (question, line)
+                if line.startswith("ok "):
+                    return json.loads(line.removeprefix("ok "))
+            raise AssertionError("Java has ended")
+
+        try:
+            yield ask
+        finally:
+            process.kill()
 
 
 def from_maven(artifact: str) -> Path:
@@ -46,7 +80,10 @@ def spark_jars() -> Path:
     """Spark 3.5, with Hadoop's client and Hive 2.3, from the source archive of pyspark."""
 
     def download(_: str, folder: Path) -> None:
-        unpack_from_pypi("pyspark==3.5.3", folder, lambda path: path.parent.match("deps/jars"))
+        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--disable-pip-version-check"]
+        with tempfile.TemporaryDirectory() as downloads:
+            subprocess.run([*pip, "--no-deps", "--dest", downloads, "pyspark==3.5.3"], check=True)
+            unpack(next(Path(downloads).iterdir()), folder, lambda it: it.parent.match("deps/jars"))
 
     with installing("Spark"):
         return cached_install("spark-jars-3.5.3", download)
@@ -55,13 +92,6 @@ def spark_jars() -> Path:
 def trino_home() -> Path:
     with installing("Trino"):
         return cached_install("trino-server ==434", conda_install) / "opt/trino-server"
-
-
-def unpack_from_pypi(package: str, folder: Path, is_wanted: Callable[[Path], bool]) -> None:
-    with tempfile.TemporaryDirectory() as downloads:
-        download = ["download", "--quiet", "--disable-pip-version-check", "--no-deps", "--dest"]
-        subprocess.run([sys.executable, "-m", "pip", *download, downloads, package], check=True)
-        unpack(next(Path(downloads).iterdir()), folder, is_wanted)
 
 
 def unpack(archive: Path, folder: Path, is_wanted: Callable[[Path], bool]) -> None:

@@ -1,16 +1,21 @@
 """Trino and Spark, each as a function from a statement to its rows."""
 
-import json
-import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from tests.harness.environment import child_environment
 from tests.harness.http import LOOPBACK, exchange, free_port, url_of
-from tests.harness.java import ICEBERG, QUICK_START, from_maven, java, spark_jars, trino_home
+from tests.harness.java import (
+    ICEBERG,
+    QUICK_START,
+    from_maven,
+    java,
+    spark_jars,
+    start_dialogue,
+    trino_home,
+)
 from tests.iceberg.services import Services
 
 Sql = Callable[[str], list[list[Any]]]
@@ -72,6 +77,23 @@ def _write_properties(file: Path, settings: Mapping[str, object]) -> None:
 @contextmanager
 def start_spark(metastore: str, folder: Path) -> Iterator[Sql]:
     """Its catalog is the Hive metastore at the URI `metastore`."""
+    options = [
+        "-Xmx1500M",
+        *QUICK_START,
+        *spark_options({"type": "hive", "uri": metastore}, folder),
+    ]
+    program = ["-cp", spark_class_path(), Path(__file__).with_name("java") / "Spark.java"]
+    with start_dialogue([*options, *program], folder) as ask:
+        ask("SHOW NAMESPACES")
+        yield lambda statement: [list(row.values()) for row in ask(statement)]
+
+
+def spark_class_path() -> str:
+    return f"{spark_jars()}/*:{from_maven(ICEBERG)}"
+
+
+def spark_options(catalog: Mapping[str, str], folder: Path) -> list[str]:
+    """For the JVM. `catalog` has the settings of Spark's one catalog, which is called `lake`."""
     settings = {
         "master": "local[2]",
         "app.name": "test",
@@ -84,31 +106,10 @@ def start_spark(metastore: str, folder: Path) -> Iterator[Sql]:
         "sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
         "sql.defaultCatalog": "lake",
         "sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog",
-        "sql.catalog.lake.type": "hive",
-        "sql.catalog.lake.uri": metastore,
         "sql.catalog.lake.cache-enabled": "false",
+        **{f"sql.catalog.lake.{key}": value for key, value in catalog.items()},
     }
-    command = [
-        *(java(), "-Xmx1500M", *QUICK_START),
+    return [
         *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in _OPENED_TO_SPARK),
         *(f"-Dspark.{key}={value}" for key, value in settings.items()),
-        *("-cp", f"{spark_jars()}/*:{from_maven(ICEBERG)}"),
-        Path(__file__).with_name("java") / "Spark.java",
     ]
-    variables = child_environment({"SPARK_LOCAL_IP": LOOPBACK})
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=folder, env=variables, **pipes) as process:
-
-        def run(statement: str) -> list[list[Any]]:
-            print(" ".join(statement.splitlines()), file=process.stdin, flush=True)
-            for line in process.stdout:
-                assert not line.startswith("failed "), (statement, line)
-                if line.startswith("ok "):
-                    return [list(row.values()) for row in json.loads(line.removeprefix("ok "))]
-            raise AssertionError("Spark has ended")
-
-        try:
-            run("SHOW NAMESPACES")
-            yield run
-        finally:
-            process.kill()

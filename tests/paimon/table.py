@@ -15,7 +15,7 @@ from tests.harness.environment import ACCESS_KEY, REGION, SECRET_KEY
 from tests.harness.store import Store
 
 _ROOT = r"(?:branch/branch-([^/]+)/)?(snapshot|tag|changelog)/\2-([^/]+)"
-_NEVER_DELETED = re.compile(r"/(schema/|consumer/|snapshot/(EARLIEST|LATEST)$)")
+_NEVER_DELETED = re.compile(r"/(schema/|consumer/|snapshot/(EARLIEST|LATEST)$)|\.managed\.blob$")
 
 
 class Root(NamedTuple):
@@ -178,6 +178,7 @@ class Table:
         lists = ["baseManifestList", "deltaManifestList"] * (root.kind != "changelog")
         for field in lists + ["changelogManifestList"] * (root.kind != "tag"):
             for manifest in lines(snapshot.get(field)):
+                names.update(manifest.get("_EXTRA_FILES") or [])
                 for entry in lines(manifest["_FILE_NAME"]):
                     file = entry["_FILE"]
                     identity = (file["_LEVEL"], file["_FILE_NAME"], *file["_EXTRA_FILES"])

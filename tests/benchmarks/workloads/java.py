@@ -1,57 +1,73 @@
-"""A workload whose stock collector is a Java library."""
+"""A workload whose stock collector runs in a JVM."""
 
 import shutil
 import subprocess
 from abc import abstractmethod
-from functools import cached_property, partial
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
 from tests.benchmarks.copies import Copy, lay_out
 from tests.benchmarks.timing import Timing, start_peer
 from tests.benchmarks.workloads.workload import Contender, Workload
+from tests.harness.http import LOOPBACK
 from tests.harness.java import QUICK_START, java
 from tests.harness.programs import cached_install, find_program
 
-_WARM_UPS = 2
+_WARM_UPS = 10
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    """A class in `peers/`."""
+    class_path: str
+    options: Sequence[str] = ()
+
+    def command(self) -> list[str]:
+        source = Path(__file__).parents[1] / "peers" / f"{self.name}.java"
+
+        def compile_into(_: str, folder: Path) -> None:
+            javac = [str(find_program("javac")), "-proc:none", "-cp", self.class_path]
+            subprocess.run([*javac, "-d", folder, source], check=True)
+
+        digest = sha256(source.read_bytes() + self.class_path.encode()).hexdigest()[:12]
+        classes = cached_install(f"bench-{self.name}-{digest}", compile_into)
+        options = [*QUICK_START, *self.options, "-cp", f"{classes}:{self.class_path}"]
+        return [str(java()), *options, self.name]
 
 
 class JavaWorkload(Workload):
     """The JVM's start is never counted. In a new JVM, loading the library's classes is."""
 
     library: str
-    program: str
-    """A class in `peers/`."""
     table_folder = "db.db/t"
 
     @abstractmethod
-    def jars(self) -> str:
-        """As a class path."""
+    def program(self) -> Program: ...
+
+    @property
+    def new_jvm(self) -> str:
+        return f"{self.library}, new JVM"
+
+    @property
+    def warm_jvm(self) -> str:
+        return f"{self.library}, warm JVM"
 
     @property
     def peers(self) -> dict[str, Contender]:
         return {
-            f"{self.library}, new JVM": partial(self._expire, warm_ups=0),
-            f"{self.library}, warm JVM": partial(self._expire, warm_ups=_WARM_UPS),
+            self.new_jvm: partial(self.expire, self.program(), 0),
+            self.warm_jvm: partial(self.expire, self.program(), _WARM_UPS),
         }
 
-    def _expire(self, copy: Copy, warm_ups: int) -> Timing:
-        command = [str(java()), *QUICK_START, "-cp", f"{self._classes}:{self.jars()}", self.program]
+    def expire(self, program: Program, warm_ups: int, copy: Copy) -> Timing:
         job = f"{self.keep}\t{copy.store.path / self.table_folder}"
-        with start_peer(command, {}) as peer:
+        with start_peer(program.command(), {"SPARK_LOCAL_IP": LOOPBACK}) as peer:
             for _ in range(warm_ups):
                 peer.run(job)
                 shutil.rmtree(copy.store.path)
                 lay_out(self.source, copy.store.path)
             return peer.run(job)
-
-    @cached_property
-    def _classes(self) -> Path:
-        source = Path(__file__).parents[1] / "peers" / f"{self.program}.java"
-
-        def compile_into(_: str, folder: Path) -> None:
-            javac = [str(find_program("javac")), "-proc:none", "-cp", self.jars()]
-            subprocess.run([*javac, "-d", folder, source], check=True)
-
-        digest = sha256(source.read_bytes()).hexdigest()[:12]
-        return cached_install(f"bench-{self.program}-{digest}", compile_into)

@@ -1,15 +1,14 @@
 """A Paimon table in which every third snapshot is an overwrite, and Java's expiry."""
 
-from tests.benchmarks.workloads.java import JavaWorkload
+from tests.benchmarks.workloads.java import JavaWorkload, Program
 from tests.harness.store import Store
-from tests.paimon.java import class_path
+from tests.paimon.java import PAIMON_VERSION, class_path
 from tests.paimon.table import Table, rows
 
 
 class PaimonSnapshots(JavaWorkload):
     keep = 10
-    library = "Java Paimon 0.9"
-    program = "ExpirePaimon"
+    library = f"Java Paimon {PAIMON_VERSION}"
 
     def __init__(self, snapshots: int) -> None:
         self.name, self._snapshots = f"paimon-{snapshots}", snapshots
@@ -24,5 +23,5 @@ class PaimonSnapshots(JavaWorkload):
         kept = table.snapshots()[-self.keep :]
         return {number: table.read(scan={"scan.snapshot-id": str(number)}) for number in kept}
 
-    def jars(self) -> str:
-        return str(class_path())
+    def program(self) -> Program:
+        return Program("ExpirePaimon", class_path())

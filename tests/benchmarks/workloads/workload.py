@@ -35,7 +35,7 @@ class Workload(ABC):
     @property
     @abstractmethod
     def peers(self) -> dict[str, Contender]:
-        """The stock collector, by label. The targets are set against the first."""
+        """The stock collector, by label. An entrant's targets are set against the first."""
 
     def url(self, store: Store) -> str:
         """What gleaner is given as STORE."""
