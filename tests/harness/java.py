@@ -2,18 +2,29 @@
 
 import json
 import os
+import ssl
 import subprocess
 import sys
 import tarfile
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
+from cryptography.x509 import load_der_x509_certificate
+
 from tests.harness.environment import child_environment
 from tests.harness.http import LOOPBACK
-from tests.harness.programs import cached_install, conda_install, find_program, installing
+from tests.harness.programs import (
+    cache_folder,
+    cached_install,
+    conda_install,
+    find_program,
+    installing,
+)
 
 QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
@@ -65,11 +76,24 @@ def from_maven(artifact: str) -> Path:
     def download(_: str, folder: Path) -> None:
         options = ["--quiet", "--batch-mode", f"-Dartifact={artifact}", "-DoutputDirectory=."]
         variables = {**os.environ, "JAVA_HOME": str(java().parents[1])}
-        command = [str(find_program("mvn")), _MAVEN_COPY, *options]
+        command = [str(find_program("mvn")), _MAVEN_COPY, *options, *_trust_options(folder)]
         subprocess.run(command, cwd=folder, env=variables, check=True)
 
     with installing(artifact):
         return next(cached_install("-".join(artifact.split(":")[1:]), download).glob("[!.]*"))
+
+
+def _trust_options(folder: Path) -> list[str]:
+    """conda-forge's JDK has its own root certificates. Behind a proxy it needs the machine's."""
+    roots = ssl.create_default_context().get_ca_certs(binary_form=True)
+    if not roots or not java().is_relative_to(cache_folder().resolve()):
+        return []
+    with warnings.catch_warnings(action="ignore"):  # some roots have the serial number 0
+        parsed = [load_der_x509_certificate(root) for root in roots]
+    certificates = [pkcs12.PKCS12Certificate(certificate, None) for certificate in parsed]
+    store = folder / ".roots.p12"
+    store.write_bytes(pkcs12.serialize_java_truststore(certificates, NoEncryption()))
+    return [f"-Djavax.net.ssl.trustStore={store}"]
 
 
 def class_path(*artifacts: str) -> str:
