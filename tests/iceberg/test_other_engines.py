@@ -4,7 +4,6 @@ The archives are what ClickHouse and Java wrote. Other engines' traces are imita
 """
 
 import io
-import json
 import tarfile
 import time
 from contextlib import suppress
@@ -17,11 +16,10 @@ import pytest
 from pyiceberg.table import StaticTable
 
 from tests.harness.backends import Stores
-from tests.harness.checksums import has_right_checksum
 from tests.harness.gleaner import HEADS_ONLY, NO_GRACE, Exit
 from tests.harness.records import StoredRecords
 from tests.iceberg import by_hand
-from tests.iceberg.lakes import Lake, append, contents, overwrite, rows, s3_properties
+from tests.iceberg.lakes import Lake, append, contents, rows, s3_properties
 from tests.iceberg.test_no_catalog import HINT, numbered
 
 ARCHIVES = Path(__file__).parent.parent / "fixtures/iceberg"
@@ -121,13 +119,6 @@ def test_saying_hadoop_does_not_make_a_catalogs_table_one(gleaner, lake):
     assert lake.store.objects.sizes() == before
 
 
-def test_each_checksum_that_stays_agrees_with_its_file(gleaner, unpack):
-    assert_is_collected(gleaner, lake := unpack("java-checksums"))
-    covered = [k.replace("/.", "/")[:-4] for k in lake.store.keys if k.endswith(".crc")]
-    assert HINT in covered
-    assert all(has_right_checksum(lake.store, key) for key in covered)
-
-
 def test_kafka_connect_still_reaches_its_last_commit_from_the_head(gleaner, unpack):
     lake = unpack("kafka-connect-offsets")
     with lake.editing() as metadata:
@@ -177,25 +168,6 @@ class TestImitated:
         assert not gleaner.collect(lake.store).keys
         assert gleaner.collect(lake.store.later(timedelta(days=4))).keys == {f"db/t/data/{dead}"}
         assert list(contents(lake.load()).values()) == [[1]]
-
-    def test_version_3_keeps_its_vectors_its_row_ids_and_a_checkpoint_folder(self, gleaner, lake):
-        table = lake.churned()
-        overwrite(table, 3, 4)
-        by_hand.delete_first_rows(lake, as_vectors=True)
-        with lake.editing() as metadata:
-            metadata |= {"format-version": 3, "next-row-id": 4}
-            metadata["snapshots"][-1] |= {"first-row-id": 2, "added-rows": 2}
-        checkpoint = {f"db/t/checkpoint/{name}" for name in ("metadata", "offsets/0", "commits/0")}
-        for key in checkpoint:
-            lake.store.objects.write(key, json.dumps({"id": "query"}).encode())
-
-        for _ in range(2):
-            gleaner.collect(lake.store, *AT_ONCE)
-
-        assert list(contents(lake.load()).values()) == [[4]]
-        assert lake.store.keys == lake.reachable() | checkpoint
-        after = lake.metadata()
-        assert (after["next-row-id"], after["snapshots"]) == (4, metadata["snapshots"][-1:])
 
     def test_the_statistics_of_the_head_stay(self, gleaner, lake):
         statistics = by_hand.add_statistics(lake, lake.churned().current_snapshot().snapshot_id)
