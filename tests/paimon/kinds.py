@@ -60,6 +60,14 @@ def blobs(table: Table):
     assert any(key.endswith(".blob") for key in table.keys)
 
 
+def global_indexes(table: Table):
+    table.create({"row-tracking.enabled": "true", "data-evolution.enabled": "true"}).append(rows(0))
+    table.open().create_global_index("id")
+    table.open().drop_global_index("id")
+    table.open().create_global_index("id")
+    assert sum("/index/btree-global-index-" in key for key in table.keys) == 2
+
+
 def branched(table: Table):
     """With the fork's tag gone, Paimon's own expiry would destroy the branch."""
     table.create().churn(2).open().create_tag("fork", 2)
@@ -88,6 +96,7 @@ KINDS = [
     deletion_vectors,
     vectors_beside_data,
     blobs,
+    global_indexes,
     branched,
     fallback,
     rolled_back,
