@@ -144,16 +144,18 @@ def test_an_uncommitted_write_still_commits(gleaner: Gleaner, table: Table):
 def test_orphans_go_and_other_files_stay(gleaner: Gleaner, table: Table):
     name = uuid.uuid4()
     orphans = [f"p=z/bucket-0/data-{name}.orc", f"snapshot/.snapshot-9.{name}.tmp"]
-    others = ["p=a/_SUCCESS", "p=a/bucket-0/README", f"p=a/bucket-0/{name}.managed.blob"]
+    others = ["p=a/_SUCCESS", "p=a/bucket-0/README"]
     others += [f"p=a/bucket-0/part-00000-{name}-c000.parquet", f"p=a/old/bucket-0/data-{name}"]
     others += [f"metadata/{name}.avro", "tag/tag-success-file/a_SUCCESS"]
+    pack = f"p=a/bucket-0/{name}.managed.blob"
     table.create().churn(2)
     others.append(table.data_file(1).replace(table.folder, "backup"))
-    table.store.objects.write_all({table.key(path): b"." for path in orphans + others})
+    table.store.objects.write_all({table.key(path): b"." for path in (*orphans, *others, pack)})
 
     gleaner.collect(table.store, *EVERYTHING)
 
     assert table.collectable() == set(map(table.key, others))
+    assert table.key(pack) in table.keys
 
 
 def test_a_table_with_no_snapshot_is_not_all_garbage(gleaner: Gleaner, table: Table):
