@@ -35,6 +35,7 @@ class Program:
 
         digest = sha256(source.read_bytes() + self.class_path.encode()).hexdigest()[:12]
         classes = cached_install(f"bench-{self.name}-{digest}", compile_into)
+        # On two cores these flags favour Java: its optimising compiler costs more than it saves.
         options = [*QUICK_START, *self.options, "-cp", f"{classes}:{self.class_path}"]
         return [str(java()), *options, self.name]
 
