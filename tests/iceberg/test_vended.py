@@ -1,7 +1,8 @@
 """Keys that are as narrow and as short-lived as Polaris's and Lakekeeper's, and ETags.
 
-MinIO issues the keys and enforces their policy. Proxies imitate the catalog, their expiry, and the
-403 that S3 gives for an absent key to a caller who may list only a prefix.
+MinIO issues the keys and enforces their policy. Proxies add them and the ETags to the answers of
+Java's catalog, and imitate the 403 that S3 gives for an absent key to a caller who may list only a
+prefix.
 """
 
 import json
@@ -20,46 +21,33 @@ from tests.harness.http import Reply
 from tests.harness.proxy import everything, s3_error, start_proxy
 from tests.harness.tables import EVERYTHING
 from tests.harness.waiting import eventually
-from tests.iceberg.lakes import Lake, as_flags, contents, in_sqlite
+from tests.iceberg.lakes import Lake, as_flags, behind_rest, contents
+from tests.iceberg.test_rest import is_load
 
 DENIED = s3_error(403, "AccessDenied")
 
 
 @dataclass
 class Catalog:
-    """The REST protocol for tables of `db`, over pyiceberg's SQL catalog."""
+    """What Polaris adds to a load of a table of `db`."""
 
     lake: Lake
     s3: int
-    tables: list[str] = field(default_factory=lambda: ["t"])
-    """Those that it lists. Commits go to `t`."""
     lifetime: float = 3600
     expiries: dict[str, float] = field(default_factory=dict)
     """Of each key that was vended."""
     loads: list[int] = field(default_factory=list)
     """The status of each."""
 
-    def answer(self, request):
-        if request.method == "POST":
-            updates = json.loads(request.body)["updates"]
-            ids = [id for update in updates for id in update["snapshot-ids"]]
-            self.lake.load().maintenance.expire_snapshots().by_ids(ids).commit()
-            return Reply(200, b"{}")
-        if name := request.path.partition("/tables/")[2]:
-            reply = self.load(request, name) if name in self.tables else Reply(404)
-            self.loads.append(reply.status)
-            return reply
-        page = {"namespaces": [["db"]], "identifiers": [{"name": name} for name in self.tables]}
-        return Reply(200, json.dumps(page).encode())
-
-    def load(self, request, name):
-        file = self.lake.load(name).metadata_location
-        etag = f'W/"{sha256(file.encode()).hexdigest()}"'
+    def load(self, request, table):
+        etag = f'W/"{sha256(table["metadata-location"].encode()).hexdigest()}"'
         if request.headers.get("if-none-match") == etag:
-            return Reply(304)
-        metadata, keys = self.lake.metadata(name), self.vend(name)
-        table = {"metadata-location": file, "metadata": metadata, "config": keys}
-        return Reply(200, json.dumps(table).encode(), {"etag": etag})
+            reply = Reply(304)
+        else:
+            keys = self.vend(request.path.rpartition("/")[2])
+            reply = Reply(200, json.dumps(table | {"config": keys}).encode(), {"etag": etag})
+        self.loads.append(reply.status)
+        return reply
 
     def vend(self, name):
         bucket, files = f"arn:aws:s3:::{self.lake.store.objects.name}", f"p/db/{name}/*"
@@ -86,7 +74,7 @@ def key_of(request):
 
 @pytest.fixture(params=["s3"])
 def lake(request, servers, tmp_path):
-    lake = in_sqlite(Stores(request.param, servers, tmp_path).empty(), tmp_path / "catalog.db")
+    lake = behind_rest(Stores(request.param, servers, tmp_path).empty(), servers)
     lake.catalog.create_namespace("db")
     lake.churned()
     return lake
@@ -98,15 +86,15 @@ def catalog(lake, servers):
 
 
 @pytest.fixture
-def rest(catalog):
-    with start_proxy(0) as proxy:
-        proxy.intercept(everything, catalog.answer)
+def rest(lake, catalog):
+    with start_proxy(lake.catalog_port) as proxy:
+        proxy.intercept(is_load, lambda request: catalog.load(request, proxy.forward(request).json))
         yield proxy
 
 
 @pytest.fixture
 def store(lake, rest, s3_proxy):
-    return lake.store.through(s3_proxy).with_variables(GLEANER_CATALOG=rest.url)
+    return lake.through(rest).store.through(s3_proxy)
 
 
 def hide_absence(proxy):
@@ -169,12 +157,11 @@ def test_vended_keys_excuse_no_failure_to_look_for_borrowers(
     assert (orphan in lake.store.keys, "unread-neighbour" in report.waiting) == (waits, waits)
 
 
-def test_a_dropped_tables_expired_keys_hold_nothing_back(gleaner, lake, catalog, store, s3_proxy):
+def test_a_dropped_tables_expired_keys_hold_nothing_back(gleaner, lake, store, s3_proxy):
     lake.churned("gone")
-    catalog.tables.append("gone")
     daemon = gleaner.serve(store, *HEADS_ONLY, *NO_GRACE, *RARELY, "--table=db.t")
     daemon.wait_for_report("db.t")
-    catalog.tables.remove("gone")
+    lake.catalog.drop_table("db.gone")
     s3_proxy.intercept(lambda request: request.query.get("prefix") == "p/db/gone/", DENIED)
     lake.store.objects.write(orphan := "db/t/data/orphan.parquet", b"PAR1")
 
