@@ -54,6 +54,8 @@ class Results:
     gleaner: dict[Entrant, list[Run]]
     peers: dict[str, list[Run]]
     floor: list[Run] = field(default_factory=list)
+    plans: list[Run] = field(default_factory=list)
+    """Of the first entrant's options. They show the time that is not spent on removing."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Referee:
         for _ in range(self.settings.runs or self.race.runs):
             for entrant, runs in results.gleaner.items():
                 runs.append(self._run_gleaner(entrant))
+            results.plans.append(self._run_gleaner(self.race.entrants[0], "plan"))
             keys = results.gleaner[self.race.entrants[0]][-1].removed
             floor = self._run("floor", partial(time_floor, keys=sorted(keys)), read_back=False)
             assert floor.removed == keys, "the floor left some of its keys"
@@ -83,14 +86,15 @@ class Referee:
                 )
         return results
 
-    def _run_gleaner(self, entrant: Entrant) -> Run:
+    def _run_gleaner(self, entrant: Entrant, verb: str = "collect") -> Run:
         options = ("--keep", str(self.race.workload.keep), "--min-age", "0s", *entrant.options)
         binary, url = self.settings.binary, self.race.workload.url
         run = self._run(
-            f"gleaner, {entrant.label}",
+            f"gleaner {verb}, {entrant.label}",
             lambda copy: time_collect(
-                binary, copy.distant.with_trash(), url(copy.distant), options
+                binary, copy.distant.with_trash(), url(copy.distant), options, verb
             ),
+            read_back=verb == "collect",
         )
         if self.settings.trace and run.traffic:
             print("```", *trace(run.traffic, run.timing.began), "```", sep="\n")

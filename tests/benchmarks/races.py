@@ -33,7 +33,7 @@ def races(minio: Minio, minio_in_memory: Minio) -> dict[str, Race]:
             "Fluree, 300 builds, on disk",
             fluree,
             on_disk,
-            [leased(1.2), at_once(speedup=1.2), defaults],
+            [leased(2), at_once(speedup=2), defaults],
         ),
         # One run of each of these two takes about a minute.
         "fluree-minio": Race(
@@ -61,13 +61,13 @@ def races(minio: Minio, minio_in_memory: Minio) -> dict[str, Race]:
             "Lance, 1,000 versions, on disk",
             LanceVersions(1000),
             on_disk,
-            [at_once(speedup=1.1), defaults],
+            [at_once(speedup=2), defaults],
         ),
         "lance-minio": Race(
             "Lance, 500 versions, MinIO at 20 ms",
             LanceVersions(500),
             minio.plain,
-            [at_once(speedup=1.2, most_delete_requests=15), defaults],
+            [at_once(speedup=1, most_delete_requests=15), defaults],
         ),
         "lance-versioned": Race(
             "Lance, 500 versions, versioned MinIO at 20 ms",

@@ -30,6 +30,7 @@ def _lines(results: Results) -> Iterator[list[str]]:
         target = results.race.speedups.get(label)
         speed = f"gleaner's is {_speedup(first, runs, target)}" if target else _NONE
         yield ["", label, *_cells(runs), speed, f"{_seconds(runs) / _seconds(results.floor):.2f}"]
+    yield ["", "gleaner's plan alone", *_cells(results.plans), _NONE, _NONE]
     yield ["", "The floor", *_cells(results.floor), _NONE, _NONE]
 
 
