@@ -35,7 +35,9 @@ pub(crate) async fn in_folder(
     let mut borrower = Borrower::new(NAME, description, Some(folder.clone()));
     let write_paths = declared.external_paths.iter().filter_map(|path| paths.key(path).ok()?);
     borrower.write_paths = write_paths.filter(|path| !path.is_within(folder)).collect();
-    borrower.ending = declared.borrows_blobs.then_some(blobs::ENDING);
+    if declared.borrows_blobs {
+        borrower.endings = blobs::ENDINGS;
+    }
     let mounts = Mounts::new(lenders, &borrower.description);
     match warehouse.external.of_table(&*site.backend, &location, folder, mounts).await {
         Ok(names) => borrower.files = names.keys.clone(),
