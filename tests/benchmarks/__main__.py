@@ -15,6 +15,7 @@ from tests.benchmarks.scale.bills import BILLS
 from tests.benchmarks.scale.delta import delta_files, idle_delta_tables
 from tests.benchmarks.scale.growth import growth
 from tests.benchmarks.scale.idle import idle_ledgers, idle_sidecar
+from tests.benchmarks.scale.large import million_files
 from tests.benchmarks.scale.leases import leases
 from tests.benchmarks.scale.shards import shards
 from tests.benchmarks.scale.waiting import WAITING
@@ -29,6 +30,7 @@ SCALE: dict[str, Callable[[Settings], Iterator[Figure]]] = {
     **BILLS,
     "idle-delta": idle_delta_tables,
     "delta-files": delta_files,
+    "million-files": million_files,
     "leases": leases,
     "shards": shards,
     "billion": billion,
