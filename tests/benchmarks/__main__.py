@@ -12,10 +12,10 @@ from tests.benchmarks.race import Referee
 from tests.benchmarks.races import races
 from tests.benchmarks.scale.billion import billion
 from tests.benchmarks.scale.bills import BILLS
-from tests.benchmarks.scale.delta import delta_files, idle_delta_tables
+from tests.benchmarks.scale.delta import idle_delta_tables
 from tests.benchmarks.scale.growth import growth
 from tests.benchmarks.scale.idle import idle_ledgers, idle_sidecar
-from tests.benchmarks.scale.large import million_files
+from tests.benchmarks.scale.large import iceberg_objects, million_files
 from tests.benchmarks.scale.leases import leases
 from tests.benchmarks.scale.shards import shards
 from tests.benchmarks.scale.waiting import WAITING
@@ -29,16 +29,17 @@ SCALE: dict[str, Callable[[Settings], Iterator[Figure]]] = {
     "idle-sidecar": idle_sidecar,
     **BILLS,
     "idle-delta": idle_delta_tables,
-    "delta-files": delta_files,
     "million-files": million_files,
     "leases": leases,
     "shards": shards,
     "billion": billion,
     "growth": growth,
+    "iceberg-objects": iceberg_objects,
     **WAITING,
 }
 SIMULATED = ("objects", "windows")
-"""Rows of the `scale` program. They run only when named."""
+"""Rows of the `scale` program."""
+ONLY_WHEN_NAMED = ("iceberg-objects", *SIMULATED)
 
 
 def main() -> None:
@@ -56,15 +57,16 @@ def main() -> None:
             subprocess.run([*scale, "--", row], cwd=REPOSITORY, check=True)
 
 
-def _parse_arguments(usual: list[str]) -> tuple[list[str], Settings]:
+def _parse_arguments(known: list[str]) -> tuple[list[str], Settings]:
+    usual = [row for row in known if row not in ONLY_WHEN_NAMED]
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
-    about_rows = f"{', '.join(usual)} (all of these by default); {', '.join(SIMULATED)}"
+    about_rows = f"{', '.join(usual)} (all of these by default); {', '.join(ONLY_WHEN_NAMED)}"
     parser.add_argument("rows", nargs="*", metavar="ROW", help=about_rows)
     parser.add_argument("--runs", type=int, help="of each contender (default: 9, or fewer if slow)")
     parser.add_argument("--trace", action="store_true", help="print gleaner's requests to S3")
     parser.add_argument("--no-peers", action="store_true", help="time only gleaner and the floor")
     given = parser.parse_args()
-    if unknown := [row for row in given.rows if row not in (*usual, *SIMULATED)]:
+    if unknown := [row for row in given.rows if row not in (*usual, *ONLY_WHEN_NAMED)]:
         parser.error(f"no row is called {unknown[0]}. There are {about_rows}")
     if given.runs is not None and given.runs < 1:
         parser.error("--runs must be at least 1")

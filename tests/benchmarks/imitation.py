@@ -9,7 +9,7 @@ import hashlib
 import html
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from email.utils import formatdate
 from typing import NamedTuple, Self
 from urllib.parse import parse_qsl, unquote
@@ -114,11 +114,17 @@ class ImitatedBucket:
         lines = (f"<Deleted><Key>{key}</Key></Deleted>" for key in reported)
         return _document("DeleteResult", "".join(lines))
 
+    def _keys_to_list(self) -> Sequence[str]:
+        return self._sorted
+
+    def _listed(self, key: str) -> Blob | None:
+        return self.blobs.get(key)
+
     def _list(self, query: Mapping[str, str]) -> Reply:
         prefix, delimiter = query.get("prefix", ""), query.get("delimiter")
         after = bytes.fromhex(query.get("continuation-token", "")).decode()
         after = after or query.get("start-after", "")
-        keys, most = self._sorted, min(int(query.get("max-keys", _PAGE)), _PAGE)
+        keys, most = self._keys_to_list(), min(int(query.get("max-keys", _PAGE)), _PAGE)
         at = max(bisect.bisect_left(keys, prefix), bisect.bisect_right(keys, after))
         end = bisect.bisect_left(keys, prefix + _PAST_EVERY_KEY)
         objects: list[str] = []
@@ -126,7 +132,7 @@ class ImitatedBucket:
         while at < end and len(objects) + len(folders) < most:
             after = key = keys[at]
             at += 1
-            if not (blob := self.blobs.get(key)):
+            if not (blob := self._listed(key)):
                 continue
             if delimiter and (cut := key.find(delimiter, len(prefix))) >= 0:
                 folder = key[: cut + len(delimiter)]

@@ -20,6 +20,7 @@ class Timing:
     began: float
     ended: float
     peak_bytes: int | None = None
+    output: str = ""
 
     @property
     def seconds(self) -> float:
@@ -41,7 +42,7 @@ def time_collect(
         )
         ended = time.time()
         assert done.returncode == 0, f"exit {done.returncode}\n{done.stderr}\n{done.stdout[:2000]}"
-        return Timing(began, ended, int(peak.read()) * 1024)
+        return Timing(began, ended, int(peak.read()) * 1024, done.stdout)
 
 
 def memory(pid: int, field: str) -> int:
