@@ -13,7 +13,7 @@ from tests.benchmarks.races import races
 from tests.benchmarks.scale.billion import billion
 from tests.benchmarks.scale.bills import BILLS
 from tests.benchmarks.scale.delta import idle_delta_tables
-from tests.benchmarks.scale.growth import growth
+from tests.benchmarks.scale.growth import after_a_commit, growth
 from tests.benchmarks.scale.idle import idle_ledgers, idle_sidecar
 from tests.benchmarks.scale.large import iceberg_objects, million_files
 from tests.benchmarks.scale.leases import leases
@@ -35,6 +35,7 @@ SCALE: dict[str, Callable[[Settings], Iterator[Figure]]] = {
     "billion": billion,
     "growth": growth,
     "iceberg-objects": iceberg_objects,
+    "after-commit": after_a_commit,
     **WAITING,
 }
 SIMULATED = ("objects", "windows")
