@@ -7,7 +7,7 @@ from typing import Any
 
 from tests.benchmarks.imitation import Blob, ImitatedBucket
 
-_USUAL_FILE_BYTES = 64 << 20
+DATA_FILE_BYTES = 64 << 20
 
 
 def data_file_name(number: int) -> str:
@@ -40,7 +40,7 @@ class GeneratedBucket(ImitatedBucket):
     def __init__(self, blobs: Mapping[str, Blob], folder: str, count: int, written: float) -> None:
         super().__init__(blobs)
         self._folder, self._count = f"{folder}/", count
-        self._data_file = Blob.of(bytes(_USUAL_FILE_BYTES), written)
+        self._data_file = Blob.of(bytes(DATA_FILE_BYTES), written)
 
     def _keys_to_list(self) -> Sequence[str]:
         return _Keys(super()._keys_to_list(), self._folder, self._count)

@@ -11,7 +11,7 @@ from pyiceberg.table import StaticTable
 from tests.benchmarks.copies import folder_store
 from tests.benchmarks.imitation import Blob
 from tests.benchmarks.markdown import MIB, Figure, judged, mebibytes
-from tests.benchmarks.scale.generated_bucket import GeneratedBucket, data_file_name
+from tests.benchmarks.scale.generated_bucket import DATA_FILE_BYTES, GeneratedBucket, data_file_name
 from tests.benchmarks.scale.large_tables import (
     FILES_IN_A_MANIFEST,
     ICEBERG_TABLE,
@@ -49,7 +49,7 @@ def iceberg_objects(settings: Settings, objects: int = 10_000_000) -> Iterator[F
 
     def write(store: Path, _: int) -> None:
         names = (list(map(data_file_name, numbers)) for numbers in manifests)
-        (store.parent / "head").write_text(write_iceberg(store, _URL, names))
+        (store.parent / "head").write_text(write_iceberg(store, _URL, names, DATA_FILE_BYTES))
 
     stored = _cached("Iceberg-bucket", write, objects)
     head, written = Path(stored.url).with_name("head"), time.time() - AGES_AGO.total_seconds()

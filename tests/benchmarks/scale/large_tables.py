@@ -1,4 +1,4 @@
-"""Tables of very many empty files, whose entries are multiplied from one that the engine wrote.
+"""Tables of very many sparse files, whose entries are multiplied from one that the engine wrote.
 
 Each has a few versions, and one file that only the old ones need. The engine opens the result.
 """
@@ -24,6 +24,8 @@ from tests.paimon import table as paimon
 ICEBERG_TABLE = "db/t"
 FILES_IN_A_MANIFEST = 10_000
 """Also in one of Delta's commits, and in a partition."""
+_FILE_BYTES = 1000
+"""The metadata must agree, or a plan remembers each file as one of the wrong size."""
 
 
 def _row(number: int) -> pa.Table:
@@ -33,7 +35,9 @@ def _row(number: int) -> pa.Table:
 def _touch(folder: Path, names: Iterable[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in names:
-        os.mknod(f"{folder}/{name}", 0o644)
+        file = os.open(f"{folder}/{name}", os.O_CREAT | os.O_WRONLY, 0o644)
+        os.ftruncate(file, _FILE_BYTES)
+        os.close(file)
 
 
 def _random_names(pattern: str) -> list[str]:
@@ -50,8 +54,7 @@ def _lance(store: Path, files: int) -> None:
         bits = random.getrandbits
         names = [f"{bits(24):024b}{bits(104):026x}.lance" for _ in range(count)]
         _touch(uri / "data", names)
-        # Lance refuses a size of 0, and would open each file to learn an absent one.
-        added = (DataFile(name, *layout, like.file_size_bytes) for name in names)
+        added = (DataFile(name, *layout, _FILE_BYTES) for name in names)
         change = lance.LanceOperation.Append([FragmentMetadata(0, [file], 1) for file in added])
         return lance.LanceDataset.commit(uri, change, read_version=dataset.version)
 
@@ -69,14 +72,16 @@ def _iceberg(store: Path, files: int) -> None:
         _touch(store / ICEBERG_TABLE / "data", names)
         return names
 
-    head = write_iceberg(store, str(store), (names() for _ in range(files // FILES_IN_A_MANIFEST)))
+    manifests = (names() for _ in range(files // FILES_IN_A_MANIFEST))
+    head = write_iceberg(store, str(store), manifests, _FILE_BYTES)
     check_iceberg(StaticTable.from_metadata(f"{store}/{head}"), files)
 
 
-def write_iceberg(store: Path, url: str, manifests: Iterable[Sequence[str]]) -> str:
+def write_iceberg(store: Path, url: str, manifests: Iterable[Sequence[str]], size: int) -> str:
     """Writes a table for the store at `url`, and gives the key of its metadata.
 
-    Every snapshot gains `manifests`, each given as the names of its files. Those are not written.
+    Every snapshot gains `manifests`, each given as the names of its files. Those are not written,
+    and should have `size` bytes.
     """
     table = HadoopCatalog(str(store)).create_table(tuple(ICEBERG_TABLE.split("/")), _row(0).schema)
     for number in range(3):
@@ -96,6 +101,7 @@ def write_iceberg(store: Path, url: str, manifests: Iterable[Sequence[str]]) -> 
     (listed,) = AvroFile(Path(table.snapshots()[0].manifest_list).read_bytes()).records
     template = AvroFile(Path(listed["manifest_path"]).read_bytes())
     (entry,), added, files = template.records, [], 0
+    entry["data_file"]["file_size_in_bytes"] = size
     for names in manifests:
         path, paths = folder / f"{uuid.uuid4()}-m0.avro", (f"{location}/data/{it}" for it in names)
         path.write_bytes(template.with_copies(entry, entry["data_file"]["file_path"], paths))
@@ -141,6 +147,7 @@ def _paimon(store: Path, files: int) -> None:
     (listed,) = lists.records
     template = AvroFile((folder / listed["_FILE_NAME"]).read_bytes())
     (entry,), added = template.records, []
+    entry["_FILE"]["_FILE_SIZE"] = _FILE_BYTES
     table.churn(1, partition=0).append(_row(0))
 
     partitions = range(1, files // FILES_IN_A_MANIFEST + 1)
@@ -175,7 +182,7 @@ def _delta(store: Path, files: int) -> None:
     for version in range(1, files // FILES_IN_A_MANIFEST + 1):
         names = _random_names("part-00000-{}-c000.snappy.parquet")
         _touch(Path(table.uri, f"p={version}"), names)
-        same = add | {"partitionValues": {"p": str(version)}, "size": 0}
+        same = add | {"partitionValues": {"p": str(version)}, "size": _FILE_BYTES}
         adds = ({"add": same | {"path": f"p={version}/{name}"}} for name in names)
         table.store.objects.write(table.log_key(version), delta.as_lines(*adds))
     table.open().create_checkpoint()
