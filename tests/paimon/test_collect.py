@@ -60,6 +60,19 @@ def test_a_bucket_is_collected_like_a_folder(gleaner: Gleaner, table: Table, kin
     check_collects(gleaner, table)
 
 
+def test_a_long_manifest_keeps_just_the_files_that_later_ones_leave(gleaner: Gleaner, table: Table):
+    """A mark takes 128 lines at a time. The tag and the head each have some groups of their own."""
+    many = pa.table({"id": range(300), "p": range(300)})
+    table.create(like=many).append(many)
+    table.stage(many.take([0, 127, 128]), overwrite=True)()
+    table.open().create_tag("middle")
+    table.stage(many.slice(256), overwrite=True)()
+
+    check_collects(gleaner, table)
+
+    assert len([key for key in table.keys if key.endswith(".parquet")]) == 300 + 44
+
+
 def test_stock_defaults_keep_ten_and_an_hour(gleaner: Gleaner, table: Table):
     table.create().churn(13)
     for snapshot in (1, 2, 3):

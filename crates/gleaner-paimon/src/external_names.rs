@@ -14,7 +14,11 @@ use gleaner_format::{
 };
 use gleaner_store::{Backend, Key, Location};
 
-use crate::{contents::base_name, layout::MANIFEST, manifest, reader::undecodable};
+use crate::{
+    layout::MANIFEST,
+    manifest::{self, base_name},
+    reader::undecodable,
+};
 
 const CACHE_BYTES: u64 = 64 << 20;
 const USUAL_KEY_BYTES: usize = 150;

@@ -5,10 +5,11 @@
 //! roots*, and keep what they reference for as long as the writers keep them.
 //!
 //! `format` recognises a `table`, whose `state` starts from a `listing` of each `branch`. From
-//! there, `versions` says what Paimon itself would keep, `contents` follows a snapshot to its
-//! files, and `orphans` says which of the other files may go. `pending` finds the commits that
-//! have no snapshot yet. `borrower` says what a table uses of others, and a `survey` what the
-//! `neighbours` outside STORE keep in its folder.
+//! there, `versions` says what Paimon itself would keep, and `contents` follows a snapshot to its
+//! manifests. A `replay` says which of their `lines` are live, and a mark gets those as a `group` at
+//! a time. `orphans` says which of the other files may go. `pending` finds the commits that have no
+//! snapshot yet. `borrower` says what a table uses of others, and a `survey` what the `neighbours`
+//! outside STORE keep in its folder.
 
 mod blobs;
 mod borrower;
@@ -21,8 +22,10 @@ mod format;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod group;
 mod invalid;
 mod layout;
+mod lines;
 mod listing;
 mod manifest;
 mod naming;
@@ -32,6 +35,7 @@ mod orphans;
 mod partition;
 mod pending;
 mod reader;
+mod replay;
 mod schema;
 mod slice;
 mod snapshot;

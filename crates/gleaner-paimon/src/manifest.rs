@@ -8,6 +8,14 @@ use crate::slice::JoinedFile;
 
 type Result<T> = std::result::Result<T, Error>;
 
+/// What a manifest's lines are about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Data or changelog files.
+    Data,
+    Index,
+}
+
 /// A line of a manifest list.
 pub(crate) struct ListEntry {
     pub(crate) name: Box<str>,
@@ -29,20 +37,25 @@ pub(crate) struct Entry {
 
 /// All that a DELETE must match. Compaction deletes a name at one level and adds it at another.
 #[derive(PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(Default))]
 pub(crate) struct File {
     pub(crate) name: Box<str>,
     pub(crate) partition: Box<[u8]>,
     pub(crate) bucket: i64,
-    level: Option<i64>,
+    pub(crate) level: Option<i64>,
     /// They lie beside it.
     pub(crate) extra_files: Box<[Box<str>]>,
-    embedded_index: Box<[u8]>,
+    pub(crate) embedded_index: Box<[u8]>,
     pub(crate) external_path: Option<Box<str>>,
 }
 
 pub(crate) struct Index {
     pub(crate) kind: Box<str>,
     pub(crate) data_files: Box<[Box<str>]>,
+}
+
+pub(crate) fn base_name(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or(name)
 }
 
 pub(crate) fn list(bytes: &[u8]) -> Result<Arc<[ListEntry]>> {

@@ -13,9 +13,9 @@ use gleaner_store::{Key, Object};
 use tokio::time::Instant;
 
 use crate::{
-    contents::base_name,
     layout::{Area, INDEX, MAIN, in_a_branch},
     listing::TableListing,
+    manifest::base_name,
     naming::{Name, pattern},
     warehouse::Warehouse,
 };
@@ -77,9 +77,13 @@ impl OrphanRule {
         }
         for head in history.versions.iter().filter(|version| version.position == Position::Head) {
             let Some(head) = listing.open(Node::Version(head)).await? else { continue };
-            let names = head.contents.files().map(|live| base_name(&live.entry.file.name));
-            let foreign = names.filter(|name| Name::of(name) == Name::Foreign);
-            self.live_patterns.extend(foreign.filter_map(pattern));
+            for part in &head.contents.parts {
+                let entries = part.entries().await?;
+                let names =
+                    part.files(&entries).into_iter().map(|it| base_name(&it.entry.file.name));
+                let foreign = names.filter(|name| Name::of(name) == Name::Foreign);
+                self.live_patterns.extend(foreign.filter_map(pattern));
+            }
         }
         Ok(())
     }

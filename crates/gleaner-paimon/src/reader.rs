@@ -11,7 +11,8 @@ use serde::Deserialize;
 
 use crate::{
     invalid::Invalid,
-    manifest::{self, Entry, ListEntry},
+    manifest::{self, Entry, Kind, ListEntry},
+    replay::Changes,
     schema::Schema,
     snapshot::Snapshot,
 };
@@ -32,12 +33,22 @@ pub(crate) struct Reader {
     snapshots: Arc<FileCache<Arc<Snapshot>>>,
     pub(crate) snapshot_files: Arc<FileCache<Bytes>>,
     schemas: Arc<FileCache<Arc<Schema>>>,
-    lists: Arc<AvroCache<ListEntry>>,
-    manifests: Arc<AvroCache<Entry>>,
+    lists: Arc<AvroCache<Arc<[ListEntry]>>>,
+    manifests: Arc<AvroCache<Arc<[Entry]>>>,
+    /// Each snapshot needs these for all of its manifests, so they must outlast the entries.
+    changes: Arc<AvroCache<Arc<Changes>>>,
 }
 
-/// By key, a file's entries and its size. No such key is ever used again.
-type AvroCache<T> = SingleFlight<Key, (Arc<[T]>, u64)>;
+/// A manifest to read. It is damaged if it is shorter than `size`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ManifestFile {
+    pub(crate) key: Key,
+    pub(crate) kind: Kind,
+    pub(crate) size: Option<u64>,
+}
+
+/// By key, what a file holds and its size. No such key is ever used again.
+type AvroCache<T> = SingleFlight<Key, (T, u64)>;
 
 type Decoder<T> = fn(&[u8]) -> Result<Arc<[T]>, gleaner_avro::Error>;
 
@@ -57,6 +68,7 @@ impl Reader {
             schemas: FileCache::new(32 << 20).into(),
             lists: AvroCache::new(32 << 20).into(),
             manifests: AvroCache::new(256 << 20).into(),
+            changes: AvroCache::new(128 << 20).into(),
         }
     }
 
@@ -127,19 +139,33 @@ impl Reader {
         key: &Key,
         size: Option<u64>,
     ) -> Result<Option<Arc<[ListEntry]>>> {
-        self.avro(&self.lists, key, size, manifest::list).await
+        let read = self.avro(&self.lists, key, size, manifest::list).await;
+        Ok(self.mode.or_skip(read)?.map(|(lines, _)| lines))
     }
 
-    pub(crate) async fn manifest(
-        &self,
-        key: &Key,
-        size: Option<u64>,
-    ) -> Result<Option<Arc<[Entry]>>> {
-        self.avro(&self.manifests, key, size, manifest::data_entries).await
+    pub(crate) async fn entries(&self, file: &ManifestFile) -> Result<Option<Arc<[Entry]>>> {
+        Ok(self.mode.or_skip(self.manifest(file).await)?.map(|(entries, _)| entries))
     }
 
-    pub(crate) async fn index_manifest(&self, key: &Key) -> Result<Option<Arc<[Entry]>>> {
-        self.avro(&self.manifests, key, None, manifest::index_entries).await
+    /// With the manifest's size.
+    pub(crate) async fn changes(&self, file: &ManifestFile) -> Result<Option<(Arc<Changes>, u64)>> {
+        let read = async {
+            let Some((entries, size)) = Box::pin(self.manifest(file)).await? else {
+                return Ok(None);
+            };
+            let changes = Changes::of(&entries);
+            let in_memory = changes.bytes_in_memory();
+            Ok(Some(((changes.into(), size), in_memory)))
+        };
+        self.mode.or_skip(get_whole(&self.changes, &file.key, file.size, read).await)
+    }
+
+    async fn manifest(&self, file: &ManifestFile) -> Result<Option<(Arc<[Entry]>, u64)>> {
+        let decode = match file.kind {
+            Kind::Data => manifest::data_entries,
+            Kind::Index => manifest::index_entries,
+        };
+        self.avro(&self.manifests, &file.key, file.size, decode).await
     }
 
     async fn json<T>(
@@ -162,11 +188,11 @@ impl Reader {
     /// An empty file counts as absent: it stops the table only if a kept snapshot needs it.
     async fn avro<T>(
         &self,
-        cache: &AvroCache<T>,
+        cache: &AvroCache<Arc<[T]>>,
         key: &Key,
         recorded_size: Option<u64>,
         decode: Decoder<T>,
-    ) -> Result<Option<Arc<[T]>>> {
+    ) -> Result<Option<(Arc<[T]>, u64)>> {
         let read = async {
             let blob = self.backend.read(key, MAX_METADATA_BYTES).await?;
             let Some(blob) = blob.filter(|blob| !blob.bytes.is_empty()) else { return Ok(None) };
@@ -174,15 +200,23 @@ impl Reader {
             let in_memory = entries.len() * (size_of::<T>() + ENTRY_HEAP_BYTES);
             Ok(Some(((entries, blob.bytes.len() as u64), in_memory)))
         };
-        let entries = match cache.get_or_read(key, read).await {
-            // Avro that was cut between two blocks still decodes, so only its size shows the loss.
-            Ok(Some((_, size))) if recorded_size.is_some_and(|recorded| size < recorded) => {
-                cache.remove(key);
-                Err(undecodable(key, &gleaner_avro::Error::Truncated))
-            }
-            read => read.map(|read| read.map(|(entries, _)| entries)),
-        };
-        self.mode.or_skip(entries)
+        get_whole(cache, key, recorded_size, read).await
+    }
+}
+
+/// Avro that was cut between two blocks still decodes, so only its size shows the loss.
+async fn get_whole<T: Clone>(
+    cache: &AvroCache<T>,
+    key: &Key,
+    recorded_size: Option<u64>,
+    read: impl Future<Output = Result<Option<((T, u64), usize)>>>,
+) -> Result<Option<(T, u64)>> {
+    match cache.get_or_read(key, read).await? {
+        Some((_, size)) if recorded_size.is_some_and(|recorded| size < recorded) => {
+            cache.remove(key);
+            Err(undecodable(key, &gleaner_avro::Error::Truncated))
+        }
+        read => Ok(read),
     }
 }
 

@@ -17,6 +17,7 @@ use tokio::{sync::OnceCell, time::Instant};
 use crate::{
     blobs,
     branch::{BranchFiles, Refs},
+    group::GroupOpener,
     layout::MAIN,
     listing::TableListing,
     orphans::OrphanRule,
@@ -34,14 +35,16 @@ pub(crate) struct PaimonState {
     cursors: BTreeMap<String, OnceCell<Cursors>>,
     history: OnceCell<History>,
     blobs: OnceCell<Vec<Key>>,
+    groups: GroupOpener,
     read_at: Instant,
 }
 
 impl PaimonState {
     pub(crate) fn new(warehouse: Arc<Warehouse>, listing: TableListing) -> Self {
         let cursors = listing.branches.keys().map(|name| (name.clone(), OnceCell::new())).collect();
-        let (refs_of_main, history, blobs) = Default::default();
-        Self { warehouse, listing, refs_of_main, cursors, history, blobs, read_at: Instant::now() }
+        let (refs_of_main, history, blobs, groups) = Default::default();
+        let read_at = Instant::now();
+        Self { warehouse, listing, refs_of_main, cursors, history, blobs, groups, read_at }
     }
 
     async fn refs<'a>(&'a self, branch: &'a BranchFiles) -> Result<&'a Refs> {
@@ -136,6 +139,11 @@ impl TableState for PaimonState {
     }
 
     async fn references(&self, node: Node<'_>) -> Result<References> {
+        if let Node::Manifest(group) = node {
+            // Branches share groups, and are partitioned alike.
+            let TableListing { reader, folder, branches, .. } = &self.listing;
+            return self.groups.references(reader, (folder, &branches[MAIN].schema), group).await;
+        }
         if let Node::Root(root) = node
             && blobs::is_the_root(root)
         {
@@ -200,10 +208,10 @@ impl TableState for PaimonState {
             Check::Metadata { kept, by_name } => {
                 verify::find_faults(site, &self.listing, kept, by_name).await
             }
-            Check::Missing { key, node } => {
-                let opened = self.listing.open(node).await?;
-                Ok(opened.iter().map(|opened| verify::describe_missing(opened, key)).collect())
-            }
+            Check::Missing { key, node } => match self.listing.open(node).await? {
+                Some(opened) => Ok(vec![verify::describe_missing(&opened, key).await?]),
+                None => Ok(Vec::new()),
+            },
             Check::Contents(object) => {
                 verify::check_contents(&*site.backend, object).await.map(|()| Vec::new())
             }

@@ -7,10 +7,12 @@ use gleaner_format::{Error, Node, READS_AT_ONCE, Result};
 use gleaner_store::{Backend, Key, Object, Site};
 
 use crate::{
-    contents::{LiveFile, Need, base_name},
+    contents::LiveFile,
     external::{ExternalFile, ExternalStores},
+    group::Need,
     layout::INDEX,
     listing::{OpenNode, TableListing},
+    manifest::base_name,
     options::LEGACY_NAMES,
     partition::Partition,
     schema::Schema,
@@ -67,12 +69,17 @@ pub(crate) async fn find_faults(
 }
 
 /// What the missing `key` is to the node that references it.
-pub(crate) fn describe_missing(node: &OpenNode<'_>, key: &Key) -> String {
-    let live = node.contents.files().find(|live| {
+pub(crate) async fn describe_missing(node: &OpenNode<'_>, key: &Key) -> Result<String> {
+    let has_the_name = |live: &LiveFile<'_>| {
         let file = &live.entry.file;
         file.extra_files.iter().chain([&file.name]).any(|name| base_name(name) == key.name())
-    });
-    live.map_or_else(|| format!("metadata of {node}"), |live| describe(node, live, key.name()))
+    };
+    for part in &node.contents.parts {
+        if let Some(live) = part.files(&part.entries().await?).into_iter().find(has_the_name) {
+            return Ok(describe(node, live, key.name()));
+        }
+    }
+    Ok(format!("metadata of {node}"))
 }
 
 /// Checks that a data file is not cut short. Metadata needs no check, since the mark decodes it.
@@ -91,10 +98,11 @@ pub(crate) async fn check_contents(backend: &dyn Backend, object: &Object) -> Re
 impl Inspection<'_> {
     async fn inspect_node(&mut self, node: &OpenNode<'_>) -> Result<()> {
         let mut schemas = BTreeSet::from([node.snapshot.schema_id]);
-        let required = node.contents.files().filter(|live| live.need == Need::Required);
-        for live in required.collect::<Vec<_>>() {
-            schemas.extend(live.entry.schema_id.and_then(|id| u64::try_from(id).ok()));
-            self.inspect_file(node, live).await?;
+        for part in node.contents.parts.iter().filter(|part| part.need == Need::Required) {
+            for live in part.files(&part.entries().await?) {
+                schemas.extend(live.entry.schema_id.and_then(|id| u64::try_from(id).ok()));
+                self.inspect_file(node, live).await?;
+            }
         }
         let present = &node.branch.schemas;
         for id in schemas.iter().filter(|id| !present.is_empty() && !present.contains_key(id)) {
@@ -162,11 +170,7 @@ impl ExternalCheck {
 }
 
 /// `name` is that of the entry's file, or of an extra file beside it.
-fn describe(
-    node: &OpenNode<'_>,
-    LiveFile { manifest, entry, .. }: LiveFile<'_>,
-    name: &str,
-) -> String {
+fn describe(node: &OpenNode<'_>, LiveFile { manifest, entry }: LiveFile<'_>, name: &str) -> String {
     let file = &entry.file;
     let what = match &entry.index {
         _ if name != base_name(&file.name) => format!("an extra file of data file {}", file.name),
