@@ -19,7 +19,8 @@ pub trait Format: Send + Sync {
     fn info(&self) -> FormatInfo;
 
     /// Whether `folder`, which holds `listing`, is this format's. STORE itself is always offered,
-    /// with an empty listing if it cannot be listed.
+    /// with an empty listing if it cannot be listed. Here and in [`Self::borrowers`], the listing is
+    /// from [`list_for_search`](crate::list_for_search), and lacks data files.
     async fn claim(&self, folder: &Key, listing: &Listing) -> Result<Claim>;
 
     /// `claimed` has the folder of each [`Claim::Table`], in the order of keys. Unless

@@ -34,6 +34,7 @@ mod owner;
 mod paths;
 mod process;
 mod reference;
+mod shapes;
 mod single_flight;
 mod state;
 mod table;
@@ -69,6 +70,6 @@ pub use state::{Check, Needs, TableState};
 pub use table::{Defaults, ExpiryOrder, Naming, ReadMode, Table, TableInfo};
 pub use version_id::{Head, VersionId};
 pub use walk::{
-    MAX_DEPTH, READS_AT_ONCE, Searched, Tolerance, has_folder, has_within, is_hidden,
-    is_lost_and_found, refuse_links, search_folders, walk,
+    MAX_DEPTH, READS_AT_ONCE, Searched, Tolerance, has_data_extension, has_folder, has_within,
+    is_hidden, is_lost_and_found, list_for_search, refuse_links, search_folders, walk,
 };

@@ -1,26 +1,20 @@
-//! A list of objects at about 70 bytes each, so that ten million fit in memory.
+//! A list of objects at about 60 bytes each, so that ten million fit in memory.
 //!
-//! Folders are stored once. Names and tags are mostly a hash between a few fixed characters, so
-//! those are stored once too, and the hash as bytes. Any other text is stored as it is.
+//! Folders are stored once, and so are the [`Shapes`] of names and tags.
 
 use std::collections::HashMap;
 
-use data_encoding::HEXLOWER;
 use futures::{Stream, TryStreamExt, future::ready};
 use gleaner_store::{Key, Object, Stamp, Timestamp};
 use prost::encoding::{decode_varint, encode_varint};
 
-const MIN_HASH_LENGTH: usize = 16;
-const MAX_FRAME_LENGTH: usize = 16;
-const MAX_FRAMES: usize = 127;
-const UNFRAMED: u64 = 0;
+use crate::shapes::{PackedText, Shapes};
 
 #[derive(Default)]
 pub struct ObjectList {
     folders: Vec<Key>,
     folder_numbers: HashMap<Box<str>, usize>,
-    /// What comes before and after a hash. Records count them from 1.
-    frames: Vec<(Box<str>, Box<str>)>,
+    shapes: Shapes,
     records: Vec<u8>,
     starts: Vec<Start>,
 }
@@ -45,11 +39,6 @@ impl Start {
 struct Cursor<'a> {
     list: &'a ObjectList,
     rest: &'a [u8],
-}
-
-enum Text<'a> {
-    Plain(&'a [u8]),
-    Framed(&'a str, &'a [u8], &'a str),
 }
 
 impl ObjectList {
@@ -78,6 +67,17 @@ impl ObjectList {
         let stamp = Stamp { size, modified, tag: record.text().unpack().into() };
         let earlier = (0..record.number()).map(|_| record.text().unpack().into()).collect();
         Object { key, stamp, earlier }
+    }
+
+    pub fn key(&self, at: usize) -> Key {
+        self.folder(at).join(self.name(at))
+    }
+
+    pub fn size(&self, at: usize) -> u64 {
+        let mut record = self.cursor(self.starts[at]);
+        record.folder();
+        record.text();
+        record.number()
     }
 
     pub fn folder(&self, at: usize) -> &Key {
@@ -135,43 +135,12 @@ impl ObjectList {
     }
 
     fn put_text(&mut self, text: &str) {
-        let framed = split_at_hash(text).and_then(|(before, hash, after)| {
-            Some((self.frame(before, after)?, HEXLOWER.decode(hash.as_bytes()).ok()?))
-        });
-        let (frame, bytes) = framed.as_ref().map_or((UNFRAMED, text.as_bytes()), |(n, b)| (*n, b));
-        self.put_number(frame);
-        self.put_number(bytes.len() as u64);
-        self.records.extend_from_slice(bytes);
-    }
-
-    fn frame(&mut self, before: &str, after: &str) -> Option<u64> {
-        let known = self.frames.iter().position(|(b, a)| (&**b, &**a) == (before, after));
-        let has_room =
-            self.frames.len() < MAX_FRAMES && before.len() + after.len() <= MAX_FRAME_LENGTH;
-        if known.is_none() && has_room {
-            self.frames.push((before.into(), after.into()));
-            return Some(self.frames.len() as u64);
-        }
-        known.map(|at| at as u64 + 1)
+        self.shapes.pack(text, &mut self.records);
     }
 
     fn cursor(&self, start: Start) -> Cursor<'_> {
         Cursor { list: self, rest: &self.records[start.offset()..] }
     }
-}
-
-/// Around the first long run of hex digits.
-fn split_at_hash(text: &str) -> Option<(&str, &str, &str)> {
-    let is_hex = |byte: &u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
-    let mut start = 0;
-    for run in text.as_bytes().split(|byte| !is_hex(byte)) {
-        if run.len() >= MIN_HASH_LENGTH {
-            let end = start + run.len();
-            return Some((&text[..start], &text[start..end], &text[end..]));
-        }
-        start += run.len() + 1;
-    }
-    None
 }
 
 impl<'a> Cursor<'a> {
@@ -183,44 +152,8 @@ impl<'a> Cursor<'a> {
         &self.list.folders[self.number() as usize]
     }
 
-    fn text(&mut self) -> Text<'a> {
-        let (frame, length) = (self.number(), self.number());
-        let bytes;
-        (bytes, self.rest) = self.rest.split_at(length as usize);
-        match frame {
-            UNFRAMED => Text::Plain(bytes),
-            _ => {
-                let (before, after) = &self.list.frames[frame as usize - 1];
-                Text::Framed(before, bytes, after)
-            }
-        }
-    }
-}
-
-impl Text<'_> {
-    /// Without unpacking, since a mark asks once for each reference of each version.
-    fn is(self, text: &str) -> bool {
-        const DIGITS: &[u8; 16] = b"0123456789abcdef";
-        let digits = |byte: &u8| [byte >> 4, byte & 15].map(|digit| DIGITS[usize::from(digit)]);
-        match self {
-            Self::Plain(bytes) => bytes == text.as_bytes(),
-            Self::Framed(before, hash, after) => {
-                let hex = text.strip_prefix(before).and_then(|rest| rest.strip_suffix(after));
-                hex.is_some_and(|hex| hash.iter().flat_map(digits).eq(hex.bytes()))
-            }
-        }
-    }
-
-    fn unpack(self) -> String {
-        match self {
-            Self::Plain(bytes) => String::from_utf8_lossy(bytes).into(),
-            Self::Framed(before, hash, after) => {
-                let mut text = String::with_capacity(before.len() + hash.len() * 2 + after.len());
-                text.push_str(before);
-                HEXLOWER.encode_append(hash, &mut text);
-                text + after
-            }
-        }
+    fn text(&mut self) -> PackedText<'a> {
+        self.list.shapes.take(&mut self.rest)
     }
 }
 
@@ -244,7 +177,7 @@ mod tests {
 
     use super::*;
 
-    const TEXT: &str = "[a-gé.-]{1,9}([0-9a-f]{15,40})?[a-gA.é]{0,9}x";
+    const TEXT: &str = "[a-gé.-]{1,9}([0-9a-f]{1,20}-?){0,4}[a-gA.é]{0,9}[x7]";
 
     fn object() -> impl Strategy<Value = Object> {
         let stamp = (any::<u64>(), 0..i64::MAX, 0..1_000_000_000_u32, TEXT);
@@ -279,6 +212,9 @@ mod tests {
         #[test]
         fn every_object_comes_back_as_it_went_in(objects in vec(object(), 0..400)) {
             let list: ObjectList = objects.iter().cloned().collect();
+            for (at, object) in objects.iter().enumerate() {
+                prop_assert_eq!((&list.key(at), list.size(at)), (&object.key, object.stamp.size));
+            }
             prop_assert_eq!((0..list.len()).map(|at| list.get(at)).collect::<Vec<_>>(), objects);
         }
 

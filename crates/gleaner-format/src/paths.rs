@@ -54,6 +54,27 @@ impl Paths {
         Ok(inside.map_or_else(|| ResolvedPath::Outside(text.into()), ResolvedPath::Inside))
     }
 
+    /// [`Self::resolve`] for the many files of one manifest. It resolves a folder once for all the
+    /// files there that follow each other, since on disk that takes a system call for each segment.
+    pub fn resolver(&self) -> impl FnMut(&str) -> Result<ResolvedPath> {
+        let (mut last_folder, mut its_key) = (String::new(), None::<Key>);
+        move |text| {
+            let (folder, name) = text.rsplit_once('/').unwrap_or_default();
+            if folder != last_folder {
+                folder.clone_into(&mut last_folder);
+                // A slash at its end may be half of the two before an authority.
+                its_key = self.key(folder).ok().flatten().filter(|_| !folder.ends_with('/'));
+            }
+            let is_a_link = || Uri::parse(text).is_none_or(|uri| Path::new(uri.path).is_symlink());
+            match &its_key {
+                Some(key) if Key::parse(name).is_ok() && !(self.is_on_disk() && is_a_link()) => {
+                    Ok(ResolvedPath::Inside(key.join(name)))
+                }
+                _ => self.resolve(text),
+            }
+        }
+    }
+
     pub fn key(&self, text: &str) -> Result<Option<Key>> {
         Ok(self.resolve(text)?.key().cloned())
     }
@@ -165,6 +186,30 @@ mod tests {
                 for key in paths.key(&text).into_iter().flatten().chain(paths.lookalike(&text)) {
                     prop_assert!(key == Key::root() || Key::parse(key.as_str()).is_ok());
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn a_resolver_answers_as_if_each_path_came_alone() {
+        let top = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(top.path().join("w/t")).unwrap();
+        std::fs::write(top.path().join("w/t/f"), "").unwrap();
+        for (link, target) in
+            [("w/t/in", "f"), ("w/t/out", "../.."), ("w/to", "t"), ("to", "w/t/f")]
+        {
+            std::os::unix::fs::symlink(target, top.path().join(link)).unwrap();
+        }
+        let on_disk = top.path().to_str().unwrap();
+        let parts = ["", ".", "..", "w", "t", "f", "in", "out", "to", "absent", "\0"];
+        let paths = parts.iter().flat_map(|a| parts.iter().map(move |b| format!("{a}/{b}")));
+        let tails: Vec<_> = paths.flat_map(|it| parts.map(|name| format!("{it}/{name}"))).collect();
+        let (in_top, in_bucket) = (format!("{on_disk}/w"), "s3://b/w");
+        for (store, start) in [(&*in_top, on_disk), ("/", "file:"), (in_bucket, "s3a://b")] {
+            let paths = Paths::new(&store.parse().unwrap());
+            let mut resolve = paths.resolver();
+            for text in tails.iter().map(|tail| format!("{start}/{tail}")) {
+                assert_eq!(resolve(&text).ok(), paths.resolve(&text).ok(), "{text:?}");
             }
         }
     }

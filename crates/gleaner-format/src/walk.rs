@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::{StreamExt, TryFutureExt, future::join_all, stream};
-use gleaner_store::{Backend, ErrorKind, Key, Listing};
+use gleaner_store::{Backend, ErrorKind, Key, Listing, StoreError};
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
@@ -73,7 +73,7 @@ pub async fn search_folders<T, F>(
 where
     F: Future<Output = Result<(Option<T>, Vec<Key>)>>,
 {
-    let early = join_all(expected.iter().map(|folder| backend.list_folder(folder))).await;
+    let early = join_all(expected.iter().map(|folder| list_for_search(backend, folder))).await;
     let early = &Mutex::new(expected.iter().cloned().zip(early).collect::<HashMap<_, _>>());
     let (known, visit) = (&known, &visit);
     let visit = |folder: Key| async move {
@@ -83,7 +83,7 @@ where
         let listed = early.lock().remove(&folder);
         let listed = match listed {
             Some(listed) => listed,
-            None => backend.list_folder(&folder).await,
+            None => list_for_search(backend, &folder).await,
         };
         visit(folder, listed?).await
     };
@@ -107,6 +107,16 @@ where
     }
     found.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(Searched { found, refused })
+}
+
+/// Lists `folder` without its data files. They show no table, and one folder may hold millions.
+pub async fn list_for_search(backend: &dyn Backend, folder: &Key) -> Result<Listing, StoreError> {
+    backend.list_folder_without(folder, has_data_extension).await
+}
+
+/// No format keeps a table's head, schema or list of manifests in such a file.
+pub fn has_data_extension(name: &str) -> bool {
+    [".parquet", ".orc", ".lance"].iter().any(|extension| name.ends_with(extension))
 }
 
 /// Every volume has such a folder at its top, where only root may look.

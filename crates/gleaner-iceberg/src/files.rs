@@ -188,12 +188,13 @@ fn decode_list(paths: &Paths, key: &Key, bytes: &[u8]) -> Result<ManifestContent
 }
 
 fn decode_manifest(paths: &Paths, key: &Key, bytes: &[u8]) -> Result<ManifestContents> {
-    let mut entries = Vec::new();
+    let (mut entries, mut resolve) = (Vec::new(), paths.resolver());
     let read = manifest::read_manifest(bytes, |path, size| {
-        entries.push(paths.resolve(path).map(|path| FileEntry { path, size, spec: None }));
+        entries.push(resolve(path).map(|path| FileEntry { path, size, spec: None }));
     });
     read.map_err(|cause| Error::corrupt(key, cause))?;
-    let entries = entries.into_iter().collect::<Result<_>>()?;
+    let mut entries: Vec<_> = entries.into_iter().collect::<Result<_>>()?;
+    entries.shrink_to_fit();
     Ok(ManifestContents { entries, file_size: bytes.len() as u64, ..ManifestContents::default() })
 }
 

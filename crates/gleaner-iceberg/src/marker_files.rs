@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use futures::TryStreamExt;
-use gleaner_format::{ObjectList, Result, path_hash};
+use gleaner_format::{ObjectList, Result, has_data_extension, path_hash};
 use gleaner_store::{Backend, Key, OWN_FOLDER, Object};
 
 use crate::{
@@ -16,8 +16,10 @@ pub(crate) struct MarkerFiles {
     pub(crate) metadata_files: Vec<Object>,
     pub(crate) pending_manifests: Vec<Key>,
     pub(crate) has_hint: bool,
-    /// The hash of every key. A collision only keeps more.
+    /// The hashes of keys. A collision only keeps more.
     present: HashSet<u64>,
+    /// Data files may be millions. So `present` has them only if a checksum file may ask for one.
+    has_data_checksums: bool,
 }
 
 impl MarkerFiles {
@@ -44,6 +46,9 @@ impl MarkerFiles {
                 objects.extend(piece);
             }
         }
+        if self.has_data_checksums && !folders.is_empty() {
+            self.present.extend((0..objects.len()).map(|at| path_hash(objects.key(at).as_str())));
+        }
         Ok(())
     }
 
@@ -55,16 +60,24 @@ impl MarkerFiles {
             self.pending_manifests.push(object.key.clone());
         }
         self.has_hint |= name == VERSION_HINT;
-        self.present.insert(path_hash(object.key.as_str()));
+        self.has_data_checksums |= subject_of(name).is_some_and(has_data_extension);
+        if !has_data_extension(name) {
+            self.present.insert(path_hash(object.key.as_str()));
+        }
     }
 
     /// If `key` is one of Hadoop's checksum files, and the file that it covers has gone: that name.
     pub(crate) fn absent_subject_of<'a>(&self, key: &'a Key) -> Option<&'a str> {
-        let subject = key.name().strip_prefix('.')?.strip_suffix(".crc")?;
-        (!self.has(&key.parent().join(subject))).then_some(subject)
+        subject_of(key.name()).filter(|subject| self.lacks(&key.parent().join(subject)))
     }
 
-    pub(crate) fn has(&self, key: &Key) -> bool {
-        self.present.contains(&path_hash(key.as_str()))
+    /// Whether the listing is known not to have `key`.
+    pub(crate) fn lacks(&self, key: &Key) -> bool {
+        (self.has_data_checksums || !has_data_extension(key.name()))
+            && !self.present.contains(&path_hash(key.as_str()))
     }
+}
+
+fn subject_of(checksum_file: &str) -> Option<&str> {
+    checksum_file.strip_prefix('.')?.strip_suffix(".crc")
 }

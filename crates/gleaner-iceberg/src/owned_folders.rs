@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use gleaner_format::{Doubt, Error, ObjectList, Orphan, Result, lodger_shown_by};
+use gleaner_format::{Doubt, Error, ObjectList, Orphan, Result, list_for_search, lodger_shown_by};
 use gleaner_store::{Key, Object, Timestamp};
 
 use crate::{
@@ -47,7 +47,7 @@ impl OwnedFolders {
         with_trash: &[Key],
     ) -> Result<(Self, ObjectList)> {
         let (backend, name, layout) = (&*table.files().backend, table.handle.name(), &table.layout);
-        ensure_no_other_format(&backend.list_folder(&layout.location).await?)?;
+        ensure_no_other_format(&list_for_search(backend, &layout.location).await?)?;
         let ((mut markers, mut objects), earlier) = futures::try_join!(
             MarkerFiles::list(backend, &layout.folders),
             Box::pin(EarlierFolders::find(table, with_trash)),
@@ -66,7 +66,7 @@ impl OwnedFolders {
         notes.extend(sharer.iter().map(|why| format!("no orphans are removed, because {why}")));
         let mut in_doubt = BTreeSet::new();
         if let Some(file) = stranger {
-            let keys = (0..objects.len()).map(|at| objects.get(at).key);
+            let keys = (0..objects.len()).map(|at| objects.key(at));
             in_doubt.extend(keys.filter(|key| !layout.contains(key)));
             notes.push(format!(
                 "{file} is of a table that is not in the catalog and may have imported any file \
@@ -101,7 +101,7 @@ impl OwnedFolders {
             let path = key.below(location).filter(|_| key.folder() != metadata_file.folder())?;
             Some(location.join(lodger_shown_by(path)?))
         };
-        (0..objects.len()).filter_map(|at| shown_by(objects.get(at).key)).collect()
+        (0..objects.len()).filter_map(|at| shown_by(objects.key(at))).collect()
     }
 
     pub(crate) fn orphan_rule(&self, key: &Key, live: &NamePatterns) -> Orphan {
@@ -279,7 +279,7 @@ async fn tips_beside(
     let files = unlisted.iter().chain(&oldest);
     let is_absent = |path: &str| {
         let key = table.files().paths.key(path).ok().flatten();
-        key.is_some_and(|key| table.layout.contains(&key) && !markers.has(&key))
+        key.is_some_and(|key| table.layout.contains(&key) && markers.lacks(&key))
     };
     let mut tips = tips(&Evidence {
         current,

@@ -1,9 +1,9 @@
 //! What a table's metadata, snapshots and manifests reference.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use gleaner_format::{
-    Error, Manifest, ReadMode, Reference, References, ResolvedPath, Result, Scope,
+    Error, Manifest, ReadMode, Reference, References, ResolvedPath, Result, Scope, Search,
 };
 use gleaner_store::{Key, Timestamp};
 
@@ -175,7 +175,13 @@ async fn ensure_no_alias(table: &LoadedTable, manifest: &ManifestContents) -> Re
 /// can the collector tell.
 fn require(references: &mut References, table: &LoadedTable, key: &Key, size: Option<u64>) {
     if table.layout.contains(key) {
-        references.objects.push(Reference { required: true, size, ..Reference::to(key) });
+        // Neighbours in a manifest mostly lie in one folder, and can share its key.
+        let last = references.objects.last().map(|last| &last.folders);
+        let shared =
+            last.filter(|last| matches!(&last[..], [only] if only.as_str() == key.folder()));
+        let folders = shared.map_or_else(|| [key.parent()].into(), Arc::clone);
+        let reference = Reference::new(key.name(), folders, Search::First);
+        references.objects.push(Reference { size, ..reference });
         return;
     }
     if references.folders_elsewhere.last().is_none_or(|last| last.as_str() != key.folder()) {

@@ -77,6 +77,8 @@ pub struct Listing {
     pub links: Vec<Key>,
 }
 
+pub type NameFilter = fn(&str) -> bool;
+
 /// What a bucket with versioning holds under one key.
 #[derive(Clone, Debug, Default)]
 pub struct History {
@@ -254,6 +256,14 @@ pub trait Backend: Clock {
     /// Lists what lies directly in `folder`. As with [`Self::list_current`], do not delete these
     /// objects.
     async fn list_folder(&self, folder: &Key) -> Result<Listing>;
+
+    /// [`Self::list_folder`], less the objects whose name `is_left_out`. On disk those cost no
+    /// memory, and next to no time.
+    async fn list_folder_without(&self, folder: &Key, is_left_out: NameFilter) -> Result<Listing> {
+        let mut listing = self.list_folder(folder).await?;
+        listing.objects.retain(|object| !is_left_out(object.key.name()));
+        Ok(listing)
+    }
 
     async fn stat(&self, key: &Key) -> Result<Option<Stamp>>;
 

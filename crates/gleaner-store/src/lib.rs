@@ -39,7 +39,7 @@ mod vended;
 pub use aws::S3Settings;
 pub use backend::{
     Arrival, Backend, Blob, Capabilities, Copied, DeleteOutcome, Deletion, Disposal, FileLock,
-    Guard, History, Listing, Object, Removal, Space, Stamp,
+    Guard, History, Listing, NameFilter, Object, Removal, Space, Stamp,
 };
 #[cfg(feature = "cloud")]
 pub use connector::{AwsAccess, Connector, Opened, Site, azure_account};

@@ -9,6 +9,7 @@ use std::{
 use futures::{StreamExt, future::join_all, stream};
 use gleaner_format::{
     Borrower, Error, Format, Gap, Kind, Lenders, MAX_DEPTH, is_hidden, is_lost_and_found,
+    list_for_search,
 };
 use gleaner_store::{Backend, ErrorKind, Key, Listing, OWN_FOLDER};
 use tokio::time::Instant;
@@ -121,7 +122,7 @@ async fn visit(
     lenders: &Lenders,
 ) -> Visit {
     let mut visit = Visit::default();
-    let listing = match backend.list_folder(folder).await {
+    let listing = match list_for_search(backend, folder).await {
         Ok(listing) => listing,
         Err(error) => {
             let is_expected = is_closed_by_design(folder, error.kind, formats);

@@ -9,6 +9,7 @@ use std::{
 use futures::{StreamExt, stream};
 use gleaner_format::{
     Claim, Error, Format, MAX_DEPTH, READS_AT_ONCE, TableFolder, is_hidden, is_lost_and_found,
+    list_for_search,
 };
 use gleaner_store::{Backend, ErrorKind, Key, Listing};
 use tokio::time::Instant;
@@ -193,7 +194,7 @@ impl Walk {
 async fn offer(backend: &dyn Backend, formats: &[Arc<dyn Format>], folder: &Key) -> Visit {
     let mut visit = Visit::new();
     let listed = match formats.iter().any(|format| format.info().needs_walk) {
-        true => backend.list_folder(folder).await,
+        true => list_for_search(backend, folder).await,
         false => Ok(Listing::default()),
     };
     let listing = match listed {

@@ -56,7 +56,7 @@ impl Inventory {
         let mut repeats = HashSet::new();
         for positions in self.by_name.collisions() {
             let mut seen = HashSet::new();
-            repeats.extend(positions.filter(|at| !seen.insert(self.get(*at).key)));
+            repeats.extend(positions.filter(|at| !seen.insert(self.objects.key(*at))));
         }
         repeats
     }
@@ -67,6 +67,10 @@ impl Inventory {
 
     pub(crate) fn get(&self, at: usize) -> Object {
         self.objects.get(at)
+    }
+
+    pub(crate) fn size(&self, at: usize) -> u64 {
+        self.objects.size(at)
     }
 
     pub(crate) fn objects(&self) -> impl Iterator<Item = Object> {

@@ -142,7 +142,8 @@ pub(super) async fn mark(
             (table.references(Node::Manifest(&manifest)).await, manifest, referrers)
         })
     };
-    let mut opened = stream::iter(manifests).map(open).buffered(READS_AT_ONCE);
+    let at_once = nodes_at_once(inventory.len() / manifests.len().max(1));
+    let mut opened = stream::iter(manifests).map(open).buffered(at_once);
     while let Some((references, manifest, referrers)) = opened.try_next().await? {
         let references = references?;
         if marker.is_kept(referrers) && references.missing_manifests.is_empty() {
@@ -153,7 +154,7 @@ pub(super) async fn mark(
     marker.describe_damage(&*reading.state).await
 }
 
-/// A version can reference every live file, and all that are open take memory at once.
+/// A version or a manifest can reference every live file, and all that are open take memory at once.
 fn nodes_at_once(references_each: usize) -> usize {
     (REFERENCES_AT_ONCE / references_each.max(1)).clamp(2, READS_AT_ONCE)
 }
@@ -245,20 +246,17 @@ impl Marker<'_> {
 
     /// Notes an object that was `found` at another size than `node` records, or in another place.
     fn compare(&mut self, reference: &Reference, found: usize, node: usize) {
-        if reference.size.is_none() && reference.search != Search::Within {
-            return;
-        }
-        let object = self.inventory.get(found);
-        let has_size = |size, at| self.inventory.get(at).stamp.size == size;
+        let inventory = self.inventory;
         let fits = |size| {
-            size == object.stamp.size
-                || self.inventory.resolve(reference).any(|at| has_size(size, at))
+            size == inventory.size(found)
+                || inventory.resolve(reference).any(|at| inventory.size(at) == size)
         };
         if let Some(size) = reference.size.filter(|size| !fits(*size)) {
-            self.marked.damage.size_mismatches.insert(object.key.clone(), (node, size));
+            self.marked.damage.size_mismatches.insert(inventory.get(found).key, (node, size));
         }
         if reference.search == Search::Within
             && reference.required
+            && let object = inventory.get(found)
             && object.key.below(&reference.folders[0]).is_none()
         {
             let mut places = reference.keys();

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     backend::{
         Arrival, Backend, Blob, Capabilities, Copied, DeleteOutcome, Deletion, FileLock, Listing,
-        Object, Removal, Space, Stamp,
+        NameFilter, Object, Removal, Space, Stamp,
     },
     error::Result,
     key::Key,
@@ -93,7 +93,12 @@ impl Backend for Disk {
     }
 
     async fn list_folder(&self, folder: &Key) -> Result<Listing> {
-        self.run(Operation::List, folder, list::one_level).await
+        self.list_folder_without(folder, |_| false).await
+    }
+
+    async fn list_folder_without(&self, folder: &Key, is_left_out: NameFilter) -> Result<Listing> {
+        let list = move |tree: &Tree, folder: &Key| list::one_level(tree, folder, is_left_out);
+        self.run(Operation::List, folder, list).await
     }
 
     async fn stat(&self, key: &Key) -> Result<Option<Stamp>> {

@@ -10,7 +10,7 @@ use super::{
     tree::Tree,
 };
 use crate::{
-    backend::{Listing, Object},
+    backend::{Listing, NameFilter, Object},
     error::Result,
     key::{Key, OWN_FOLDER},
 };
@@ -18,9 +18,9 @@ use crate::{
 const CHUNK_SIZE: usize = 1_000;
 const MAX_SORTED_ENTRIES: usize = 50_000;
 
-pub(super) fn one_level(tree: &Tree, folder: &Key) -> Result<Listing> {
+pub(super) fn one_level(tree: &Tree, folder: &Key, is_left_out: NameFilter) -> Result<Listing> {
     let mut listing = Listing::default();
-    extend(&mut listing, tree, folder, &mut |_| true)?;
+    extend(&mut listing, tree, folder, is_left_out, &mut |_| true)?;
     Ok(listing)
 }
 
@@ -52,7 +52,7 @@ fn descend(
         // Skip gleaner's own folder unless it was asked for, since a table's trash can be far
         // larger than the table.
         if next.name() != OWN_FOLDER || next == *folder {
-            extend(&mut listing, tree, &next, &mut keep_going)?;
+            extend(&mut listing, tree, &next, |_| false, &mut keep_going)?;
         }
     }
     Ok(listing)
@@ -62,6 +62,7 @@ fn extend(
     listing: &mut Listing,
     tree: &Tree,
     folder: &Key,
+    is_left_out: NameFilter,
     keep_going: &mut impl FnMut(&mut Vec<Object>) -> bool,
 ) -> Result<()> {
     let Some(opened) = tree.folder(folder.as_str())? else { return Ok(()) };
@@ -69,12 +70,15 @@ fn extend(
         let entry = entry.map_err(failure(folder))?;
         // No format has names that are not UTF-8, so such a file is somebody else's.
         let Ok(name) = entry.file_name().to_str() else { continue };
-        if name == "." || name == ".." {
+        // Most file systems give an entry's type, which saves the `stat` of a file that is left out.
+        let is_a_file = entry.file_type() == FileType::RegularFile;
+        if name == "." || name == ".." || (is_a_file && is_left_out(name)) {
             continue;
         }
         let key = folder.join(name);
         let Some(stat) = stat_in(&opened, name, &key)? else { continue };
         match file_type(&stat) {
+            FileType::RegularFile if is_left_out(name) => {}
             FileType::RegularFile => listing.objects.push(Object::new(key, stamp(&stat))),
             FileType::Directory => listing.folders.push(key),
             _ => listing.links.push(key),

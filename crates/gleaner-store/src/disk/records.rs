@@ -58,7 +58,8 @@ impl Records for Disk {
     }
 
     async fn keys(&self, folder: &Key) -> Result<Vec<Key>> {
-        let listing = self.run(Operation::List, folder, list::one_level).await?;
+        let list = |tree: &Tree, folder: &Key| list::one_level(tree, folder, |_| false);
+        let listing = self.run(Operation::List, folder, list).await?;
         let keys = listing.objects.into_iter().map(|object| object.key);
         Ok(keys.filter(|key| !key.name().ends_with(".tmp")).collect())
     }

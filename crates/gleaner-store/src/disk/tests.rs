@@ -244,3 +244,13 @@ async fn a_file_in_the_page_cache_is_not_read_through_a_link() {
         assert!(disk.read(&key(linked), 9).await.is_err(), "{linked}");
     }
 }
+
+#[tokio::test]
+async fn only_files_are_left_out_of_a_listing() {
+    let (folder, disk, objects) = store_with(&["kept", "file.x", "folder.x/file"]).await;
+    symlink("kept", folder.path().join("link.x")).unwrap();
+    let listing =
+        disk.list_folder_without(&Key::root(), |name| name.ends_with(".x")).await.unwrap();
+    assert_eq!(listing.objects, objects[..1]);
+    assert_eq!((listing.folders, listing.links), (vec![key("folder.x")], vec![key("link.x")]));
+}
