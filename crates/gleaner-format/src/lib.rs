@@ -21,6 +21,7 @@ mod checksum;
 mod commit;
 pub mod duration;
 mod error;
+mod focus;
 mod folder_map;
 mod format;
 mod history;
@@ -46,6 +47,7 @@ pub use cache::{FileCache, MAX_METADATA_BYTES, MetadataCache, file_id};
 pub use checksum::{checksum_repair, checksum_update};
 pub use commit::{Commit, CommitTerms, Committer, Expiry, LastUse, Recommit, Upkeep};
 pub use error::{Error, Kind, Result};
+pub use focus::Focus;
 pub use folder_map::FolderMap;
 pub use format::{Claim, Format, FormatInfo, ListedTable, SharedHomes, TableFolder, Tables};
 pub use history::{
@@ -58,7 +60,7 @@ pub use name::composed;
 pub use newest::is_newest;
 pub use object_list::ObjectList;
 pub use objects::{
-    Borrowers, Clones, Doubt, Doubts, Lent, Objects, Orphan, OrphanRule, PendingCommit, PruneRule,
+    Borrowers, Doubt, Doubts, Lent, Objects, Orphan, OrphanRule, PendingCommit, PruneRule, Sharing,
     Uncollected, UnknownCommit,
 };
 pub use owner::OwnerSign;
