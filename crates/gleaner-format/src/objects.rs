@@ -181,6 +181,14 @@ impl PendingCommit {
 }
 
 impl Lent {
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Nothing => true,
+            Self::Within(_) => false,
+            Self::Keys(keys) => keys.is_empty(),
+        }
+    }
+
     pub fn or(self, other: Self) -> Self {
         if matches!(self, Self::Nothing) { other } else { self }
     }

@@ -70,6 +70,10 @@ pub(super) fn classify(evidence: &Evidence<'_>, state: &mut GcState) -> Verdicts
     };
     let mut verdicts = Verdicts::default();
     for (at, mark) in evidence.marked.marks.iter().enumerate() {
+        if classifier.is_plainly_live(*mark) {
+            verdicts.push(Verdict::Live);
+            continue;
+        }
         let is_in_a_log = evidence.old_log.contains(&at);
         verdicts.push(classifier.verdict(&evidence.inventory.get(at), *mark, is_in_a_log));
     }
@@ -78,6 +82,13 @@ pub(super) fn classify(evidence: &Evidence<'_>, state: &mut GcState) -> Verdicts
 }
 
 impl Classifier<'_> {
+    /// Whether [`Self::verdict`] would note nothing, whatever the key. Most objects need no unpacking.
+    fn is_plainly_live(&self, mark: Mark) -> bool {
+        self.evidence.referrer(mark) == Some(Verdict::Live)
+            && self.in_doubt.is_empty()
+            && (mark.is_on_trunk() || self.evidence.lent.is_empty())
+    }
+
     fn verdict(&mut self, object: &Object, mark: Mark, is_in_a_log: bool) -> Verdict {
         let (evidence, key) = (self.evidence, &object.key);
         let referrer = evidence.referrer(mark);

@@ -73,10 +73,6 @@ impl Inventory {
         self.objects.size(at)
     }
 
-    pub(crate) fn objects(&self) -> impl Iterator<Item = Object> {
-        (0..self.len()).map(|at| self.get(at))
-    }
-
     pub(crate) fn position(&self, key: &Key) -> Option<usize> {
         self.named(key.name()).find(|at| self.objects.folder(*at).as_str() == key.folder())
     }

@@ -61,7 +61,14 @@ pub(crate) fn describe(plan: &Plan, report: &mut Report, options: &PassOptions) 
     }
     let may_delete = plan.check_whole().is_ok();
     let files = plan.nodes.files().map(|(at, file)| (file.clone(), plan.nodes.verdict(at)));
-    for (object, verdict) in files.chain(plan.inventory.objects().zip(plan.verdicts.iter())) {
+    // Most objects are live, and need not be unpacked for their sizes.
+    let with_verdicts = || plan.verdicts.iter().enumerate();
+    let live = with_verdicts().filter(|(_, verdict)| *verdict == Verdict::Live);
+    let tallies = live.map(|(at, _)| Tally { objects: 1, bytes: plan.inventory.size(at) });
+    add_live(plan, report, tallies.sum());
+    let others = with_verdicts().filter(|(_, verdict)| *verdict != Verdict::Live);
+    let others = others.map(|(at, verdict)| (plan.inventory.get(at), verdict));
+    for (object, verdict) in files.chain(others) {
         let object = &object;
         match verdict {
             Verdict::Live => add_live(plan, report, object.into()),
