@@ -129,7 +129,6 @@ pub enum Lent {
     #[default]
     Nothing,
     Within(Key),
-    Keys(BTreeSet<Key>),
 }
 
 /// How much is known about other tables that use this one's objects.
@@ -181,14 +180,6 @@ impl PendingCommit {
 }
 
 impl Lent {
-    pub fn is_empty(&self) -> bool {
-        match self {
-            Self::Nothing => true,
-            Self::Within(_) => false,
-            Self::Keys(keys) => keys.is_empty(),
-        }
-    }
-
     pub fn or(self, other: Self) -> Self {
         if matches!(self, Self::Nothing) { other } else { self }
     }
@@ -197,7 +188,6 @@ impl Lent {
         match self {
             Self::Nothing => false,
             Self::Within(folder) => key.is_within(folder),
-            Self::Keys(keys) => keys.contains(key),
         }
     }
 }
