@@ -1,5 +1,7 @@
 //! Lists folders, and reports symbolic links without following them.
 
+use std::os::fd::BorrowedFd;
+
 use rustix::{
     fs::{Dir, DirEntry, FileType},
     io,
@@ -66,38 +68,54 @@ fn extend(
     keep_going: &mut impl FnMut(&mut Vec<Object>) -> bool,
 ) -> Result<()> {
     let Some(opened) = tree.folder(folder.as_str())? else { return Ok(()) };
-    for entry in by_inode(Dir::read_from(&opened).map_err(failure(folder))?) {
-        let entry = entry.map_err(failure(folder))?;
-        // No format has names that are not UTF-8, so such a file is somebody else's.
-        let Ok(name) = entry.file_name().to_str() else { continue };
-        // Most file systems give an entry's type, which saves the `stat` of a file that is left out.
-        let is_a_file = entry.file_type() == FileType::RegularFile;
-        if name == "." || name == ".." || (is_a_file && is_left_out(name)) {
-            continue;
+    let mut entries = Dir::new(opened).map_err(failure(folder))?;
+    loop {
+        let run = next_by_inode(&mut entries).map_err(failure(folder))?;
+        let opened = entries.fd().map_err(failure(folder))?;
+        for entry in &run {
+            add(listing, (opened, folder), entry, is_left_out)?;
+            if !keep_going(&mut listing.objects) {
+                listing.folders.clear();
+                return Ok(());
+            }
         }
-        let key = folder.join(name);
-        let Some(stat) = stat_in(&opened, name, &key)? else { continue };
-        match file_type(&stat) {
-            FileType::RegularFile if is_left_out(name) => {}
-            FileType::RegularFile => listing.objects.push(Object::new(key, stamp(&stat))),
-            FileType::Directory => listing.folders.push(key),
-            _ => listing.links.push(key),
+        if run.len() < MAX_SORTED_ENTRIES {
+            return Ok(());
         }
-        if !keep_going(&mut listing.objects) {
-            listing.folders.clear();
-            break;
+    }
+}
+
+fn add(
+    listing: &mut Listing,
+    (opened, folder): (BorrowedFd<'_>, &Key),
+    entry: &DirEntry,
+    is_left_out: NameFilter,
+) -> Result<()> {
+    // No format has names that are not UTF-8, so such a file is somebody else's.
+    let Ok(name) = entry.file_name().to_str() else { return Ok(()) };
+    // Most file systems give an entry's type, which often saves a `stat`.
+    match entry.file_type() {
+        _ if name == "." || name == ".." => {}
+        FileType::RegularFile if is_left_out(name) => {}
+        FileType::Directory => listing.folders.push(folder.join(name)),
+        _ => {
+            let key = folder.join(name);
+            let Some(stat) = stat_in(opened, name, &key)? else { return Ok(()) };
+            match file_type(&stat) {
+                FileType::RegularFile if is_left_out(name) => {}
+                FileType::RegularFile => listing.objects.push(Object::new(key, stamp(&stat))),
+                FileType::Directory => listing.folders.push(key),
+                _ => listing.links.push(key),
+            }
         }
     }
     Ok(())
 }
 
-/// Sorts a folder's entries by inode, since it lists them in hash order. Files with neighbouring
+/// Sorts a folder's next entries by inode, since it lists them in hash order. Files with neighbouring
 /// inodes lie together on the device, so they are quicker to stat and, later, to unlink.
-fn by_inode(mut entries: Dir) -> impl Iterator<Item = io::Result<DirEntry>> {
-    let runs = std::iter::from_fn(move || {
-        let mut run: Vec<_> = entries.by_ref().take(MAX_SORTED_ENTRIES).collect();
-        run.sort_unstable_by_key(|entry| entry.as_ref().map(DirEntry::ino).ok());
-        (!run.is_empty()).then_some(run)
-    });
-    runs.flatten()
+fn next_by_inode(entries: &mut Dir) -> io::Result<Vec<DirEntry>> {
+    let mut run = entries.take(MAX_SORTED_ENTRIES).collect::<io::Result<Vec<_>>>()?;
+    run.sort_unstable_by_key(DirEntry::ino);
+    Ok(run)
 }

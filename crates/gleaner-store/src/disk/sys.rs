@@ -1,6 +1,9 @@
 //! Single system calls on an open folder, and what their results mean to gleaner.
 
-use std::{io, os::fd::OwnedFd};
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+};
 
 use rustix::{
     fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat},
@@ -47,7 +50,7 @@ pub(super) fn subfolder(parent: &OwnedFd, name: &str, place: &str) -> Result<Opt
 }
 
 pub(super) fn stat_in(
-    folder: &OwnedFd,
+    folder: impl AsFd,
     name: &str,
     place: impl std::fmt::Display,
 ) -> Result<Option<Stat>> {
