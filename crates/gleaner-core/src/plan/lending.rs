@@ -130,6 +130,10 @@ pub(super) fn mark(
 }
 
 impl Loans {
+    pub(super) fn is_empty(&self) -> bool {
+        self.named.is_empty() && matches!(self.by_format, Lent::Nothing)
+    }
+
     pub(super) fn contains(&self, key: &Key) -> bool {
         self.named.contains(key) || (self.by_format.contains(key) && !self.foreign.contains(key))
     }
