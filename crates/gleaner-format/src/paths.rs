@@ -3,13 +3,20 @@
 //! One table can spell a place in several ways, and all must come to one key.
 
 use std::{
+    collections::HashMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    path::Path,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
 };
 
 use gleaner_store::{Cloud, Key, Location, Uri, azure_account};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::error::{Error, Result};
+
+const FOLDERS_KEPT_FOR: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ResolvedPath {
@@ -22,6 +29,13 @@ pub enum ResolvedPath {
 pub struct Paths {
     /// Symbolic links in it are resolved.
     store: Location,
+    recent_folders: Arc<Mutex<RecentFolders>>,
+}
+
+/// Where folders on disk led a moment ago. Finding that takes a system call for each segment.
+struct RecentFolders {
+    since: Instant,
+    targets: HashMap<PathBuf, PathBuf>,
 }
 
 impl ResolvedPath {
@@ -35,7 +49,8 @@ impl ResolvedPath {
 
 impl Paths {
     pub fn new(store: &Location) -> Self {
-        Self { store: canonical(store.clone()) }
+        let recent_folders = Arc::new(Mutex::new(RecentFolders::new()));
+        Self { store: canonical(store.clone()), recent_folders }
     }
 
     pub fn store(&self) -> &Location {
@@ -48,14 +63,24 @@ impl Paths {
 
     pub fn resolve(&self, text: &str) -> Result<ResolvedPath> {
         let inside = match locate(text)? {
-            Some(place) => canonical(place).key_in(&self.store)?,
+            Some(place) => self.canonical(place).key_in(&self.store)?,
             None => None,
         };
         Ok(inside.map_or_else(|| ResolvedPath::Outside(text.into()), ResolvedPath::Inside))
     }
 
-    /// [`Self::resolve`] for the many files of one manifest. It resolves a folder once for all the
-    /// files there that follow each other, since on disk that takes a system call for each segment.
+    fn canonical(&self, place: Location) -> Location {
+        if let Location::Directory(path) = &place
+            && let Some((folder, name)) = path.parent().zip(path.file_name())
+            && !path.is_symlink()
+        {
+            return Location::Directory(self.recent_folders.lock().target_of(folder).join(name));
+        }
+        canonical(place)
+    }
+
+    /// [`Self::resolve`] for the many files of one manifest. It parses a folder once for all the
+    /// files there that follow each other.
     pub fn resolver(&self) -> impl FnMut(&str) -> Result<ResolvedPath> {
         let (mut last_folder, mut its_key) = (String::new(), None::<Key>);
         move |text| {
@@ -131,6 +156,19 @@ impl Paths {
     }
 }
 
+impl RecentFolders {
+    fn new() -> Self {
+        Self { since: Instant::now(), targets: HashMap::new() }
+    }
+
+    fn target_of(&mut self, folder: &Path) -> &Path {
+        if self.since.elapsed() > FOLDERS_KEPT_FOR {
+            *self = Self::new();
+        }
+        self.targets.entry(folder.into()).or_insert_with(|| follow(folder))
+    }
+}
+
 /// For comparing paths within one process. It is never stored.
 pub fn path_hash(path: &str) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(path)
@@ -145,13 +183,16 @@ pub fn locate(text: &str) -> Result<Option<Location>> {
     Ok(uri.location(azure_account())?)
 }
 
-/// Follows links and `..` for as much of a path as exists.
 fn canonical(place: Location) -> Location {
-    let Location::Directory(path) = &place else { return place };
+    if let Location::Directory(path) = &place { Location::Directory(follow(path)) } else { place }
+}
+
+/// Follows links and `..` for as much of a path as exists.
+fn follow(path: &Path) -> PathBuf {
     let through =
         |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
     let resolved = path.ancestors().find_map(through);
-    resolved.map_or(place, |path| Location::Directory(path.components().collect()))
+    resolved.map_or_else(|| path.into(), |path| path.components().collect())
 }
 
 #[cfg(test)]

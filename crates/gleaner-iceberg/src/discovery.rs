@@ -25,9 +25,7 @@ use crate::{
     home_search::{FoundHomes, search},
     info::{Identity, NAME},
     last_use::UseLog,
-    names::{
-        DATA, METADATA, catalog_version, hadoop_version, is_entropy, is_metadata_file, is_partition,
-    },
+    names::{DATA, METADATA, catalog_version, hadoop_version, is_entropy, is_partition},
     neighbours::NeighbourCache,
     table::IcebergTable,
     tasks::join_buffered,
@@ -141,9 +139,8 @@ impl Iceberg {
 
         let mut has_data = self.known.lock().write_paths.contains(folder);
         if listing.folders.contains(&folder.join(METADATA)) {
-            let inside = self.warehouse.files.backend.list_folder(&folder.join(METADATA)).await?;
-            let files = inside.objects.iter().filter(|file| is_metadata_file(file.key.name()));
-            let tables = self.tables_in(files.collect(), lenders).await?;
+            let inside = self.warehouse.files.metadata_files_in(&folder.join(METADATA)).await?;
+            let tables = self.tables_in(inside.objects.iter().collect(), lenders).await?;
             found.borrowers.extend(tables.borrowers);
             if tables.locations.contains(folder) {
                 found.file_folders.extend([DATA, METADATA].map(|name| folder.join(name)));

@@ -11,12 +11,13 @@ use flate2::read::MultiGzDecoder;
 use gleaner_format::{
     Error, Kind, MAX_METADATA_BYTES, MetadataCache, Paths, ResolvedPath, Result, locate,
 };
-use gleaner_store::{Backend, Connector, Key, Location, Site};
+use gleaner_store::{Backend, Connector, Key, Listing, Location, Site};
 use tokio::sync::Mutex;
 
 use crate::{
     manifest::{self, Counts},
     metadata::Snapshot,
+    names::is_metadata_file,
     tasks::off_thread,
 };
 
@@ -25,6 +26,8 @@ const MAX_UNZIPPED_BYTES: u64 = 256 << 20;
 const MAX_ZIP_RATIO: u64 = 1032;
 const CACHE_BYTES: u64 = 128 << 20;
 const USUAL_ENTRY_BYTES: usize = 200;
+/// A smaller manifest is decoded in less time than it takes to wake another thread.
+const SMALL_FILE_BYTES: usize = 16 << 10;
 
 pub(crate) struct Files {
     pub(crate) backend: Arc<dyn Backend>,
@@ -65,6 +68,12 @@ impl Files {
         let cache = MetadataCache::new(CACHE_BYTES);
         let paths = Paths::new(&location);
         Self { backend, paths, connector, cache, other_buckets: Mutex::default() }
+    }
+
+    /// What lies directly in `folder`, but for manifests and the like, which far outnumber the
+    /// metadata files.
+    pub(crate) async fn metadata_files_in(&self, folder: &Key) -> Result<Listing> {
+        Ok(self.backend.list_folder_without(folder, |name| !is_metadata_file(name)).await?)
     }
 
     /// The JSON in a metadata file, wherever that lies. `None` if it is absent.
@@ -170,6 +179,9 @@ impl Files {
         decoder: Decoder,
     ) -> Result<Option<Arc<ManifestContents>>> {
         let Some(blob) = self.backend.read(key, MAX_METADATA_BYTES).await? else { return Ok(None) };
+        if blob.bytes.len() < SMALL_FILE_BYTES {
+            return Ok(Some(Arc::new(decoder(&self.paths, key, &blob.bytes)?)));
+        }
         let (paths, owned) = (self.paths.clone(), key.clone());
         let decoded = off_thread(key, move || decoder(&paths, &owned, &blob.bytes)).await?;
         Ok(Some(Arc::new(decoded)))

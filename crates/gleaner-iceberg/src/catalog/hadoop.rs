@@ -60,7 +60,7 @@ impl Hadoop {
         if self.known.lock().contains(folder) {
             return Ok(true);
         }
-        let inside = self.files.backend.list_folder(&folder.join(METADATA)).await?;
+        let inside = self.files.metadata_files_in(&folder.join(METADATA)).await?;
         let mut keys = inside.objects.iter().map(|file| &file.key).chain(&inside.links);
         Ok(keys.any(|key| is_metadata_file(key.name())))
     }
@@ -86,7 +86,7 @@ impl Hadoop {
     /// The numbered files in order. They are listed, because counting up from a hint that lags
     /// could stop at a gap, and take old metadata for the current.
     async fn numbered_files(&self, folder: &Key) -> Result<Vec<(u64, Key)>> {
-        let listed = self.files.backend.list_folder(folder).await?;
+        let listed = self.files.metadata_files_in(folder).await?;
         refuse_links(&listed)?;
         let keys = || listed.objects.iter().map(|file| &file.key);
         let mut numbered: Vec<_> =
