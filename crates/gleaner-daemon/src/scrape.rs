@@ -19,10 +19,11 @@ pub(crate) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8"
 /// The text of a scrape. This sends no request to a store.
 pub(crate) fn render(registry: &StoreRegistry) -> String {
     // Derived metrics go in a registry of their own, so that two scrapes share no state.
-    let (derived, stores) = (Registry::new(), registry.current());
+    let (derived, stores, mut text) = (Registry::new(), registry.current(), String::new());
+    encode(&registry.metrics.registry, &mut text);
     add_stores(&derived, &stores.stores);
     let tables = samples(&stores);
-    add_tables(&derived, &tables);
+    encode_tables(&tables, &mut text);
     add_breakdowns(&derived, &tables);
     let help = "Requests to stores and tables.";
     let requests =
@@ -30,8 +31,12 @@ pub(crate) fn render(registry: &StoreRegistry) -> String {
     for ((operation, outcome), count) in registry.metrics.meter.totals() {
         requests.with_label_values(&[operation.label(), outcome]).inc_by(count);
     }
-    let families = [registry.metrics.registry.gather(), derived.gather()].concat();
-    TextEncoder::new().encode_to_string(&families).expect(WELL_FORMED)
+    encode(&derived, &mut text);
+    text
+}
+
+fn encode(registry: &Registry, text: &mut String) {
+    TextEncoder::new().encode_utf8(&registry.gather(), text).expect(WELL_FORMED);
 }
 
 fn add_stores(derived: &Registry, states: &[StoreState]) {
@@ -99,18 +104,21 @@ fn samples(stores: &StoreSet) -> Vec<Sample> {
     samples.collect()
 }
 
-fn add_tables(derived: &Registry, tables: &[Sample]) {
+/// Each gauge is encoded by itself, since a series takes far more memory than its text.
+fn encode_tables(tables: &[Sample], text: &mut String) {
     // `merge` combines tables that share a label. A table whose value is `None` has no series.
-    let by_table =
+    let mut by_table =
         |name, help, merge: fn(u64, u64) -> u64, value_of: fn(&Sample) -> Option<u64>| {
             let mut merged = BTreeMap::<&Labels, u64>::new();
             for (labels, own) in tables.iter().filter_map(|t| Some((&t.labels, value_of(t)?))) {
                 merged.entry(labels).and_modify(|all| *all = merge(*all, own)).or_insert(own);
             }
-            let gauge = gauges(derived, name, help, &TABLE_LABELS);
+            let own = Registry::new();
+            let gauge = gauges(&own, name, help, &TABLE_LABELS);
             for (labels, value) in merged {
                 gauge.with_label_values(labels).set(gauge_value(value));
             }
+            encode(&own, text);
         };
     let sum = u64::saturating_add;
     by_table("gleaner_garbage_bytes", "Bytes that may go and have not.", sum, |t| {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use gleaner_format::{
-    Claim, Format, FormatInfo, Found, Lenders, ListedTable, Result, TableFolder, Tables, has_folder,
+    Claim, Format, FormatInfo, Found, Handles, Lenders, ListedTable, Result, TableFolder, Tables,
+    has_folder,
 };
 use gleaner_store::{Key, Listing, Location, Site};
 
@@ -23,12 +24,14 @@ pub struct Delta {
     store: Location,
     replays: Arc<Replays>,
     borrowers: Borrowers,
+    handles: Handles,
 }
 
 impl Delta {
     pub fn new(site: Site) -> Self {
         let replays = Arc::new(Replays::new(Reader::new(site.backend)));
-        Self { borrowers: Borrowers::new(&site.location), store: site.location, replays }
+        let (borrowers, handles) = (Borrowers::new(&site.location), Handles::default());
+        Self { store: site.location, replays, borrowers, handles }
     }
 
     /// A migration in place leaves the log behind, and all that was written since looks like orphans.
@@ -64,7 +67,7 @@ impl Format for Delta {
             let table = DeltaTable::new(self.replays.clone(), name, &self.store, folder.clone());
             ListedTable::new(Arc::new(table))
         };
-        Ok(Tables { tables: claimed.iter().map(table).collect(), ..Tables::default() })
+        Ok(Tables { tables: self.handles.reuse(claimed.iter().map(table)), ..Tables::default() })
     }
 
     async fn borrowers(&self, folder: &Key, listing: &Listing, lenders: &Lenders) -> Result<Found> {

@@ -1,14 +1,13 @@
 //! The Fluree format in one store.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use gleaner_format::{
-    Claim, Focus, Format, FormatInfo, ListedTable, ProcessHealth, Result, SharedHomes, Table,
-    TableFolder, Tables,
+    Claim, Focus, Format, FormatInfo, Handles, ListedTable, ProcessHealth, Result, SharedHomes,
+    Table, TableFolder, Tables,
 };
 use gleaner_store::{Backend, Key, Listing};
-use parking_lot::Mutex;
 
 use crate::{
     decode::envelope::Keys,
@@ -27,9 +26,7 @@ pub struct Fluree {
     store: Arc<Store>,
     discovery: Discovery,
     health: Arc<ProcessHealth>,
-    /// The handles of the last discovery, which the next reuses. A daemon keeps the first that it is
-    /// given, and with ten thousand ledgers a second set would take megabytes.
-    handles: Mutex<Vec<Arc<dyn Table>>>,
+    handles: Handles,
 }
 
 pub struct Settings {
@@ -71,7 +68,12 @@ impl Fluree {
         };
         let servers = (!served_by.is_empty()).then(|| Arc::new(client("server", served_by)));
         let store = Arc::new(Store::new(backend, nameservice, keys, servers));
-        Self { discovery: Discovery::new(store.clone()), store, health, handles: Mutex::default() }
+        Self {
+            discovery: Discovery::new(store.clone()),
+            store,
+            health,
+            handles: Handles::default(),
+        }
     }
 }
 
@@ -103,18 +105,10 @@ impl Format for Fluree {
 
     async fn tables(&self, claimed: &[TableFolder], _is_complete: bool) -> Result<Tables> {
         let (ledgers, has_catalog) = self.discovery.ledgers(claimed).await?;
-        let earlier = std::mem::take(&mut *self.handles.lock());
-        let known: HashMap<_, _> =
-            earlier.iter().map(|table| (&table.info().name, table)).collect();
-        let listed = ledgers.into_iter().map(|ledger| {
-            let table = match known.get(&ledger.name) {
-                Some(table) => Arc::clone(table),
-                None => Arc::new(FlureeTable::new(self.store.clone(), &ledger.name)),
-            };
+        let tables = self.handles.reuse(ledgers.into_iter().map(|ledger| {
+            let table = Arc::new(FlureeTable::new(self.store.clone(), &ledger.name));
             ListedTable { table, change_token: ledger.change_token, branches: ledger.branches }
-        });
-        let tables: Vec<_> = listed.collect();
-        *self.handles.lock() = tables.iter().map(|listed| listed.table.clone()).collect();
+        }));
         Ok(Tables { tables, has_catalog, ..Tables::default() })
     }
 }

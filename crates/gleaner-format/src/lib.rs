@@ -24,6 +24,7 @@ mod error;
 mod focus;
 mod folder_map;
 mod format;
+mod handles;
 mod history;
 mod home;
 mod lodgers;
@@ -51,6 +52,7 @@ pub use error::{Error, Kind, Result};
 pub use focus::Focus;
 pub use folder_map::FolderMap;
 pub use format::{Claim, Format, FormatInfo, ListedTable, SharedHomes, TableFolder, Tables};
+pub use handles::Handles;
 pub use history::{
     Branch, Catalog, CompetingHead, GcRoot, Hiding, Hint, History, HistoryEntry, Limits, OwnLimits,
     Position, Processes, Ref, RefKind, Succession, Version,

@@ -4,8 +4,8 @@ use std::{collections::HashSet, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use gleaner_format::{
-    Claim, Defaults, Format, FormatInfo, Found, Lenders, ListedTable, Result, Table, TableFolder,
-    TableInfo, Tables,
+    Claim, Defaults, Format, FormatInfo, Found, Handles, Lenders, ListedTable, Result, Table,
+    TableFolder, TableInfo, Tables,
 };
 use gleaner_store::{Key, Listing, Location, Site};
 
@@ -30,13 +30,15 @@ pub struct Lance {
     context: Arc<Context>,
     catalog_cache: Arc<CatalogCache>,
     bases: BaseSearch,
+    handles: Handles,
 }
 
 impl Lance {
     /// `clones` are shallow clones outside the store, which keep what they borrow from it.
     pub fn new(site: Site, clones: Vec<Location>) -> Self {
         let context = Arc::new(Context::new(site, clones));
-        Self { context, catalog_cache: Arc::default(), bases: BaseSearch::default() }
+        let (catalog_cache, bases, handles) = Default::default();
+        Self { context, catalog_cache, bases, handles }
     }
 
     /// `None` for a namespace catalog, which is claimed only so that it is left alone.
@@ -80,7 +82,7 @@ impl Format for Lance {
             let short = path.strip_suffix(".lance").filter(|short| !paths.contains(short));
             self.table(short.unwrap_or(path), table)
         });
-        Ok(Tables { tables: tables.map(ListedTable::new).collect(), ..Tables::default() })
+        Ok(Tables { tables: self.handles.reuse(tables.map(ListedTable::new)), ..Tables::default() })
     }
 
     async fn borrowers(&self, folder: &Key, listing: &Listing, lenders: &Lenders) -> Result<Found> {

@@ -7,7 +7,7 @@ use std::{
 
 use async_trait::async_trait;
 use gleaner_format::{
-    Claim, Format, FormatInfo, Found, Lenders, ListedTable, Result, TableFolder, Tables,
+    Claim, Format, FormatInfo, Found, Handles, Lenders, ListedTable, Result, TableFolder, Tables,
 };
 use gleaner_store::{Key, Listing, Location, Site};
 
@@ -19,11 +19,14 @@ use crate::{
     warehouse::{BORROWS_BLOBS, Warehouse},
 };
 
-pub struct Paimon(Arc<Warehouse>);
+pub struct Paimon {
+    warehouse: Arc<Warehouse>,
+    handles: Handles,
+}
 
 impl Paimon {
     pub fn new(site: Site) -> Self {
-        Self(Arc::new(Warehouse::new(site)))
+        Self { warehouse: Arc::new(Warehouse::new(site)), handles: Handles::default() }
     }
 }
 
@@ -38,23 +41,24 @@ impl Format for Paimon {
             let kind = if borrows_blobs { BORROWS_BLOBS } else { NAME };
             Claim::Table(TableFolder { external_paths, ..TableFolder::new(folder, kind) })
         };
-        let table = self.0.site.location.join(folder);
-        Ok(Declared::read(&self.0.reader, &table, folder, listing)
+        let table = self.warehouse.site.location.join(folder);
+        Ok(Declared::read(&self.warehouse.reader, &table, folder, listing)
             .await?
             .map_or(Claim::None, claim))
     }
 
     async fn tables(&self, claimed: &[TableFolder], is_complete: bool) -> Result<Tables> {
-        self.0.note_discovery(claimed, is_complete);
+        self.warehouse.note_discovery(claimed, is_complete);
         let folders = claimed.iter().map(|table| table.folder.clone()).collect();
-        let tables = name(&self.0.site.location, folders).into_iter().map(|(name, folder)| {
-            ListedTable::new(Arc::new(PaimonTable::new(self.0.clone(), &name, folder)))
-        });
-        Ok(Tables { tables: tables.collect(), ..Tables::default() })
+        let tables =
+            name(&self.warehouse.site.location, folders).into_iter().map(|(name, folder)| {
+                ListedTable::new(Arc::new(PaimonTable::new(self.warehouse.clone(), &name, folder)))
+            });
+        Ok(Tables { tables: self.handles.reuse(tables), ..Tables::default() })
     }
 
     async fn borrowers(&self, folder: &Key, listing: &Listing, lenders: &Lenders) -> Result<Found> {
-        borrower::in_folder(&self.0, folder, listing, lenders).await
+        borrower::in_folder(&self.warehouse, folder, listing, lenders).await
     }
 }
 
