@@ -76,10 +76,10 @@ class _Served:
         self.clock.set_ahead_by(timedelta(seconds=self.bucket.ahead))
         os.kill(self.daemon.process.pid, signal.SIGCONT)
         eventually(lambda: len(self.tick_starts(self.traffic)) > 3, "ticks", within=1800)
-        # A step can time out one table's look, and that table then gets a pass by itself.
+        # A step can time out one table's look or pass, and that table then gets a pass by itself.
         planned = {exchange.target for exchange in self.traffic if "memory.json" in exchange.target}
         if has_swept := len(planned) > 2:
-            wait_for_passes(self.daemon, passes)
+            wait_for_passes(self.daemon, passes, may_fail=True)
         return list(self.traffic), has_swept
 
 
