@@ -16,6 +16,7 @@ from tests.harness.java import (
     start_dialogue,
     trino_home,
 )
+from tests.harness.waiting import eventually
 from tests.iceberg.services import Services
 
 Sql = Callable[[str], list[list[Any]]]
@@ -31,13 +32,19 @@ def start_trino(catalog: Mapping[str, str]) -> Iterator[Sql]:
     """`catalog` has the settings of its one catalog, which is called `lake`."""
     port = free_port()
 
-    def run(statement: str) -> list[list[Any]]:
+    def attempt(statement: str) -> tuple[dict[str, Any], list[list[Any]]] | None:
         headers, rows = {"X-Trino-User": "test", "X-Trino-Catalog": "lake"}, []
         page = exchange(port, "POST", "/v1/statement", statement.encode(), headers).expect(200).json
         while "nextUri" in page:
             page = exchange(port, "GET", urlsplit(page["nextUri"]).path).expect(200).json
             rows += page.get("data", [])
-        assert "error" not in page, (statement, page["error"]["message"])
+        # The server announces itself as a node only after it has started, and late under load.
+        error = page.get("error", {})
+        return None if error.get("errorName") == "NO_NODES_AVAILABLE" else (error, rows)
+
+    def run(statement: str) -> list[list[Any]]:
+        error, rows = eventually(lambda: attempt(statement), "a node of Trino", within=120)
+        assert not error, (statement, error["message"])
         return rows
 
     def is_ready() -> None:

@@ -67,20 +67,26 @@ class _Served:
         starts = self.tick_starts(self.traffic)
         return self.traffic[starts[0] : starts[count]]
 
-    def pass_an_hour(self, passes: int) -> tuple[Traffic, bool]:
-        """Gives its requests, and whether it had sweeps. Those bring the total to `passes`."""
+    def pass_an_hour(self) -> Traffic:
+        """Gives the requests until two whole ticks have gone by with no plan."""
         self.traffic.clear()
         # A daemon that saw one clock move before the other would record a jump in every gate.
         os.kill(self.daemon.process.pid, signal.SIGSTOP)
         self.bucket.ahead += 3600
         self.clock.set_ahead_by(timedelta(seconds=self.bucket.ahead))
         os.kill(self.daemon.process.pid, signal.SIGCONT)
-        eventually(lambda: len(self.tick_starts(self.traffic)) > 3, "ticks", within=1800)
-        # A step can time out one table's look or pass, and that table then gets a pass by itself.
-        planned = {exchange.target for exchange in self.traffic if "memory.json" in exchange.target}
-        if has_swept := len(planned) > 2:
-            wait_for_passes(self.daemon, passes, may_fail=True)
-        return list(self.traffic), has_swept
+
+        def has_settled() -> bool:
+            time.sleep(0.2)
+            starts = self.tick_starts(self.traffic)
+            return len(starts) > 3 and not _plans(self.traffic[starts[-3] :])
+
+        eventually(has_settled, "the sweeps to end", within=1800)
+        return list(self.traffic)
+
+
+def _plans(traffic: Traffic) -> int:
+    return sum(it.method == "GET" and "memory.json" in it.target for it in traffic)
 
 
 def _blobs(files: Mapping[str, bytes], written: float) -> dict[str, Blob]:
@@ -119,12 +125,7 @@ def _day(format: str, tables: int, settings: Settings) -> Iterator[Figure]:
     files = partial(_files, format, tables)
     with _serving(settings, files, tables, "--interval", interval) as served:
         served.next_ticks(10)
-        hours: Traffic = []
-        sweeps = 0
-        for _ in range(24):
-            traffic, has_swept = served.pass_an_hour(sweeps + 2 * tables)
-            hours += traffic
-            sweeps += tables * has_swept
+        hours = [exchange for _ in range(24) for exchange in served.pass_an_hour()]
         ticks = served.next_ticks(_TICKS)
         other_ticks = TICKS_A_DAY - len(served.tick_starts(hours))
         peak = memory(served.daemon.process.pid, "VmHWM")
@@ -134,7 +135,7 @@ def _day(format: str, tables: int, settings: Settings) -> Iterator[Figure]:
     kinds += Counter({kind: n * other_ticks // _TICKS for kind, n in by_kind(ticks).items()})
     title, price, target = f"{tables:,} idle tables, {format}", _price(kinds), _TARGETS[tables]
     counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
-    bill = f"${price:.2f}: {counts}, with {sweeps:,} sweeps"
+    bill = f"${price:.2f}: {counts}, with {_plans(hours):,} sweeps"
     yield f"{title}: a day", judged(bill, f"${target:.2f}", price <= target)
     writes = kinds["PUT"] + kinds["DELETE"]
     yield (

@@ -8,7 +8,7 @@ from tests.harness.daemon import Daemon
 from tests.harness.waiting import eventually
 
 
-def wait_for_passes(daemon: Daemon, count: int, *, may_fail: bool = False) -> None:
+def wait_for_passes(daemon: Daemon, count: int) -> None:
     """Looks seldom and parses little, since the daemon's server may be in this process."""
 
     def have_ended() -> bool:
@@ -16,8 +16,6 @@ def wait_for_passes(daemon: Daemon, count: int, *, may_fail: bool = False) -> No
         metrics = daemon.get("/metrics").expect(200).body.decode()
         found = re.findall(r'^gleaner_passes_total\{outcome="(\w+)"\} (\d+)', metrics, re.MULTILINE)
         passes = {outcome: int(number) for outcome, number in found if int(number)}
-        if may_fail:
-            passes.pop("failed", None)
         assert passes.keys() <= {"clean", "collected"}, f"{passes}\n{daemon.process.stderr[-2000:]}"
         return sum(passes.values()) >= count
 
