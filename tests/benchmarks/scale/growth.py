@@ -1,5 +1,6 @@
 """How the CPU time and the memory of a plan grow with versions, files, orphans and tables."""
 
+import resource
 import subprocess
 import tempfile
 import time
@@ -41,11 +42,17 @@ def _cost(settings: Settings, format: str, shape: Shape) -> Cost:
 
 def _plan(binary: Path, store: Path) -> Cost:
     with tempfile.NamedTemporaryFile("r") as usage:
-        measured: list[str | Path] = [find_program("time"), "-f", "%U %S %M", "-o", usage.name]
+        measured: list[str | Path] = [find_program("time"), "-f", "%M", "-o", usage.name]
         command = [*measured, binary, "plan", store, *HEADS_ONLY]
+        before = _cpu_of_children()
         subprocess.run(command, env=child_environment({}), capture_output=True, check=True)
-        user, system, kibibytes = map(float, usage.read().split())
-    return Cost(max(user + system, 0.01), int(kibibytes) * 1024)
+        return Cost(_cpu_of_children() - before, int(usage.read()) * 1024)
+
+
+def _cpu_of_children() -> float:
+    """GNU time gives only hundredths of a second, which is all that a small plan takes."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _cpu(small: Cost, large: Cost, target: float) -> str:
