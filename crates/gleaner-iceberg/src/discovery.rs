@@ -120,7 +120,7 @@ impl Iceberg {
 
     /// The user has named the namespaces that count, and the catalog speaks for their tables. So an
     /// Iceberg table that is met only in a folder, and is refused, holds nothing back.
-    fn is_narrowed(&self) -> bool {
+    fn has_named_namespaces(&self) -> bool {
         !self.warehouse.namespaces.is_empty()
     }
 
@@ -163,7 +163,7 @@ impl Iceberg {
             has_catalog: self.hadoop.is_none(),
         };
         let mut found = search.run(files).await?;
-        if self.is_narrowed() {
+        if self.has_named_namespaces() {
             found
                 .borrowers
                 .iter_mut()
@@ -289,7 +289,9 @@ impl Format for Iceberg {
             false => Vec::new(),
         };
         let mut found = match self.borrowers_in_folder(folder, listing, lenders).await {
-            Err(error) if error.is(ErrorKind::Denied) && self.is_narrowed() => Found::default(),
+            Err(error) if error.is(ErrorKind::Denied) && self.has_named_namespaces() => {
+                Found::default()
+            }
             found => found?,
         };
         found.borrowers.splice(..0, in_catalog);
@@ -300,7 +302,7 @@ impl Format for Iceberg {
     /// has been dropped, its keys expire and the folder is refused.
     fn expects_refusal(&self, folder: &Key) -> bool {
         let files = &self.warehouse.files;
-        self.is_narrowed() || files.connector.has_vended(&files.paths.store().join(folder))
+        self.has_named_namespaces() || files.connector.has_vended(&files.paths.store().join(folder))
     }
 }
 
