@@ -30,7 +30,7 @@ pub(super) fn one_level(tree: &Tree, folder: &Key, is_left_out: NameFilter) -> R
 }
 
 pub(super) fn all_below(tree: &Tree, folder: &Key) -> Result<Listing> {
-    descend(tree, folder, |_| true)
+    descend(tree, [folder.clone()], |_| true)
 }
 
 /// [`one_level`] in chunks. Answers with the subfolders that [`all_below`] would go into.
@@ -41,41 +41,51 @@ pub(super) fn one_level_in_chunks(tree: &Tree, folder: &Key, send: Sink<'_>) -> 
     Ok(listing.folders.into_iter().filter(|below| below.name() != OWN_FOLDER).collect())
 }
 
-/// [`all_below`] in chunks. Says whether more are wanted.
-pub(super) fn all_below_in_chunks(tree: &Tree, folder: &Key, send: Sink<'_>) -> Result<bool> {
-    Ok(send(descend(tree, folder, |objects| send_if_full(objects, send))?.objects))
+/// [`all_below`] each of `folders`, in chunks. A chunk spans folders: each wakes another thread, and a
+/// partition may hold a single file.
+pub(super) fn all_below_in_chunks(
+    tree: &Tree,
+    folders: impl Iterator<Item = Key>,
+    send: Sink<'_>,
+) -> Result<()> {
+    send(descend(tree, folders, |objects| send_if_full(objects, send))?.objects);
+    Ok(())
 }
 
 fn send_if_full(objects: &mut Vec<Object>, send: Sink<'_>) -> bool {
     objects.len() < CHUNK_SIZE || send(std::mem::take(objects))
 }
 
-/// Lists `folder` recursively. `keep_going` is called after each entry, and may take the objects
+/// Lists each of `tops` recursively. `keep_going` is called after each entry, and may take the objects
 /// found so far.
 fn descend(
     tree: &Tree,
-    folder: &Key,
+    tops: impl IntoIterator<Item = Key>,
     mut keep_going: impl FnMut(&mut Vec<Object>) -> bool,
 ) -> Result<Listing> {
-    let mut listing = Listing { folders: vec![folder.clone()], ..Listing::default() };
-    while let Some(next) = listing.folders.pop() {
-        // Skip gleaner's own folder unless it was asked for, since a table's trash can be far
-        // larger than the table.
-        if next.name() != OWN_FOLDER || next == *folder {
-            extend(&mut listing, tree, &next, |_| false, &mut keep_going)?;
+    let (mut listing, mut tops) = (Listing::default(), tops.into_iter());
+    // gleaner's own folder is skipped unless it was asked for, since a table's trash can be far larger
+    // than the table.
+    let next_below = |listing: &mut Listing| {
+        std::iter::from_fn(|| listing.folders.pop()).find(|below| below.name() != OWN_FOLDER)
+    };
+    while let Some(folder) = next_below(&mut listing).or_else(|| tops.next()) {
+        if !extend(&mut listing, tree, &folder, |_| false, &mut keep_going)? {
+            break;
         }
     }
     Ok(listing)
 }
 
+/// Adds the entries of `folder`. Answers false if `keep_going` did.
 fn extend(
     listing: &mut Listing,
     tree: &Tree,
     folder: &Key,
     is_left_out: NameFilter,
     keep_going: &mut impl FnMut(&mut Vec<Object>) -> bool,
-) -> Result<()> {
-    let Some(opened) = tree.folder(folder.as_str())? else { return Ok(()) };
+) -> Result<bool> {
+    let Some(opened) = tree.folder(folder.as_str())? else { return Ok(true) };
     let mut entries = Dir::new(opened).map_err(failure(folder))?;
     loop {
         let run = next_by_inode(&mut entries).map_err(failure(folder))?;
@@ -83,12 +93,11 @@ fn extend(
         for entry in &run {
             add(listing, (opened, folder), entry, is_left_out)?;
             if !keep_going(&mut listing.objects) {
-                listing.folders.clear();
-                return Ok(());
+                return Ok(false);
             }
         }
         if run.len() < MAX_SORTED_ENTRIES {
-            return Ok(());
+            return Ok(true);
         }
     }
 }

@@ -27,12 +27,7 @@ pub(super) async fn scan(
     let threads = subfolders.len().min(MAX_THREADS);
     let waiting = Arc::new(Mutex::new(subfolders));
     let list_a_share = move |tree: &Tree| {
-        for folder in std::iter::from_fn(|| waiting.lock().pop()) {
-            if !list::all_below_in_chunks(tree, &folder, &send)? {
-                break;
-            }
-        }
-        Ok(())
+        list::all_below_in_chunks(tree, std::iter::from_fn(|| waiting.lock().pop()), &send)
     };
     let shares = std::iter::repeat_n(list_a_share, threads).map(|work| tree.off_thread(work));
     try_join_all(shares.collect::<Vec<_>>()).await?.into_iter().collect()

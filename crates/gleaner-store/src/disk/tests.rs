@@ -64,6 +64,15 @@ async fn a_scan_has_each_file_of_a_listing_once() {
 }
 
 #[tokio::test]
+async fn a_scan_of_many_small_folders_comes_in_few_chunks() {
+    let files: Vec<_> = (0..100).map(|n| format!("p={n}/file")).collect();
+    let (_folder, disk, _) = store_with(&Vec::from_iter(files.iter().map(String::as_str))).await;
+    let chunks: Vec<_> = disk.scan(Key::root()).try_collect().await.unwrap();
+    assert_eq!(chunks.concat().len(), 100);
+    assert!(chunks.len() < 10, "{} chunks", chunks.len());
+}
+
+#[tokio::test]
 async fn a_file_goes_to_the_trash_and_back_with_its_stamp_unless_its_name_is_too_long() {
     let long = format!("d/{}", "x".repeat(250));
     let (_folder, disk, objects) = store_with(&["d/e/dead", &long]).await;
