@@ -49,6 +49,8 @@ pub struct Iceberg {
 struct Known {
     /// Kept so that an idle tick loads no table.
     tables: BTreeMap<String, Arc<IcebergTable>>,
+    /// What `tables` were made from, in the catalog's order.
+    handles: Vec<Arc<TableHandle>>,
     /// The location of each of `tables`, followed by a slash.
     locations: BTreeSet<Key>,
     /// Where those tables write, apart from their locations.
@@ -177,7 +179,7 @@ impl Iceberg {
         let outdated = std::mem::take(&mut *self.warehouse.outdated.lock());
         let own = entries.iter().filter(|entry| !entry.is_foreign);
         let handles = own.map(|entry| self.handle(entry, outdated.contains(&entry.name)));
-        let handles = join_buffered(handles.collect()).await;
+        let handles = join_buffered(handles).await;
         self.known.lock().set_tables(handles);
     }
 
@@ -349,6 +351,10 @@ impl Known {
     }
 
     fn set_tables(&mut self, handles: Vec<Arc<TableHandle>>) {
+        // Most ticks find the same tables, and need not index thousands of them again.
+        if handles.iter().map(Arc::as_ptr).eq(self.handles.iter().map(Arc::as_ptr)) {
+            return;
+        }
         let taken: HashSet<_> =
             handles.iter().filter_map(|handle| handle.identity.as_ref()).collect();
         let table = |handle: &Arc<TableHandle>| {
@@ -392,7 +398,7 @@ impl Known {
         for handle in &handles {
             self.by_uuid.entry(handle.uuid().map(Into::into)).or_default().push(handle.clone());
         }
-        self.tables = tables;
+        (self.tables, self.handles) = (tables, handles);
     }
 
     fn has_location_within(&self, folder: &Key) -> bool {

@@ -89,7 +89,7 @@ impl EarlierLocations {
         let new: Vec<_> =
             folders.iter().filter(|key| !self.verdicts.lock().contains_key(key)).collect();
         let proofs = new.iter().map(|folder| was_location(warehouse, current, folder, clue));
-        for (folder, proof) in new.iter().zip(join_buffered(proofs.collect()).await) {
+        for (folder, proof) in new.iter().zip(join_buffered(proofs).await) {
             let is_proved = match proof {
                 // The credentials that a catalog hands out reach only the present location.
                 Err(error) if error.is(ErrorKind::Denied) || error.kind() == Kind::Inspect => false,
@@ -125,7 +125,7 @@ impl EarlierLocations {
         let Some((oldest, rest)) = logged.split_first() else { return Ok(()) };
         let mut found = folders_in(files, current, oldest).await?;
         if found != [layout.location.clone(), layout.home_folder.clone()] {
-            let reads = rest.iter().map(|path| folders_in(files, current, path)).collect();
+            let reads = rest.iter().map(|path| folders_in(files, current, path));
             for more in join_buffered(reads).await {
                 found.extend(more?);
             }
@@ -197,7 +197,7 @@ pub(crate) async fn suggested_by_files(
             continue;
         }
         let reads = list.entries.iter().filter_map(|m| Some(files.manifest(m.path.key()?)));
-        for manifest in join_buffered(reads.collect()).await {
+        for manifest in join_buffered(reads).await {
             if_readable(manifest)?.iter().flat_map(|m| m.keys()).for_each(&mut suggest);
         }
     }

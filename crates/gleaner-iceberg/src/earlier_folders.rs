@@ -38,7 +38,7 @@ impl EarlierFolders {
         locations.retain(|location| !layout.contains(location));
         let listings = locations.iter().map(|location| files.backend.list_folder(location));
         let (mut found, mut examined) = (Self::default(), BTreeSet::new());
-        for (location, listing) in locations.iter().zip(join_buffered(listings.collect()).await) {
+        for (location, listing) in locations.iter().zip(join_buffered(listings).await) {
             let obstacle = match listing {
                 Err(error) if error.kind == ErrorKind::Denied => Some("cannot be listed".into()),
                 listing => other_format(&listing?).map(|format| format!("holds a {format} table")),

@@ -62,7 +62,7 @@ async fn dropped_tables(
     let folders: Vec<_> = homes.iter().map(|home| home.home().folder).collect();
     let reads = folders.iter().map(|folder| last_name_in(&*warehouse.files.backend, folder));
     let (mut named, mut emptied) = (Vec::new(), Vec::new());
-    for (home, name) in homes.into_iter().zip(join_buffered(reads.collect()).await) {
+    for (home, name) in homes.into_iter().zip(join_buffered(reads).await) {
         match name {
             Ok(Some(name)) => named.push((home, name)),
             // A pass has carried the records over to the table's next home, and left the trash.
@@ -106,7 +106,7 @@ async fn all_homes(files: &Files, taken: &HashSet<&Key>) -> Result<Vec<Identity>
     };
     let (mut level, mut own_folders) = (vec![Key::root()], Vec::new());
     for _ in 0..=MAX_DEPTH {
-        let listings = std::mem::take(&mut level).into_iter().map(list).collect();
+        let listings = std::mem::take(&mut level).into_iter().map(list);
         for listing in join_buffered(listings).await {
             let folders = listing?.folders;
             let has = |name| folders.iter().any(|folder| folder.name() == name);
@@ -127,7 +127,7 @@ async fn all_homes(files: &Files, taken: &HashSet<&Key>) -> Result<Vec<Identity>
         }
     }
     let mut homes = Vec::new();
-    for listing in join_buffered(own_folders.into_iter().map(list).collect()).await {
+    for listing in join_buffered(own_folders.into_iter().map(list)).await {
         homes.extend(listing?.folders.iter().map(Identity::of_home));
     }
     homes.sort();

@@ -32,7 +32,7 @@ pub async fn places(options: CatalogOptions, connector: Connector) -> Result<Vec
     let catalog = catalog::open(options, Arc::new(Files::new(no_store))).await?;
     let entries = catalog.list().await?.narrowed_to(&namespaces)?.entries;
     let own = entries.iter().filter(|entry| !entry.is_foreign);
-    Ok(group(join_buffered(own.map(|entry| folder(&*catalog, entry)).collect()).await))
+    Ok(group(join_buffered(own.map(|entry| folder(&*catalog, entry))).await))
 }
 
 async fn folder(catalog: &dyn Catalog, entry: &Entry) -> Option<String> {

@@ -181,8 +181,7 @@ impl Restorer<'_> {
         }
         let new: Vec<_> =
             manifests.iter().filter(|(key, _)| !self.manifests.contains_key(key)).collect();
-        let reads =
-            new.iter().map(|(key, size)| tears.manifest(files, metadata, key, *size)).collect();
+        let reads = new.iter().map(|(key, size)| tears.manifest(files, metadata, key, *size));
         for ((key, _), read) in new.iter().zip(join_buffered(reads).await) {
             let is_whole = match unless_damaged(read)?.flatten() {
                 Some(manifest) => self.all_exist(manifest.keys().collect()).await?,

@@ -102,7 +102,7 @@ pub(crate) async fn of_manifest(
 /// Keeps Flink's pending manifests at `keys`, and the data files in them.
 pub(crate) async fn of_pending_manifests(table: &LoadedTable, keys: &[Key]) -> Result<References> {
     let mut references = keeping(keys);
-    let reads = keys.iter().map(|key| table.files().pending_manifest(key)).collect();
+    let reads = keys.iter().map(|key| table.files().pending_manifest(key));
     for manifest in join_buffered(reads).await {
         match manifest {
             Ok(Some(manifest)) => references.objects.extend(manifest.keys().map(Reference::to)),
@@ -158,7 +158,7 @@ async fn ensure_no_alias(table: &LoadedTable, manifest: &ManifestContents) -> Re
             suspects.push((path, key));
         }
     }
-    let stats = suspects.iter().map(|(_, key)| files.backend.stat(key)).collect();
+    let stats = suspects.iter().map(|(_, key)| files.backend.stat(key));
     for ((path, key), stamp) in suspects.iter().zip(join_buffered(stats).await) {
         if stamp?.is_some() {
             let cause = format!(

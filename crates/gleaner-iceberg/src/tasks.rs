@@ -4,9 +4,12 @@ use futures::{StreamExt, stream};
 use gleaner_format::{READS_AT_ONCE, Result};
 use gleaner_store::{ErrorKind, StoreError};
 
-/// The results are in the order of `reads`.
-pub(crate) async fn join_buffered<F: Future>(reads: Vec<F>) -> Vec<F::Output> {
-    stream::iter(reads).buffered(READS_AT_ONCE).collect().await
+/// The results are in the order of `reads`. A future can take kilobytes, so each is made only when
+/// its turn comes.
+pub(crate) fn join_buffered<F: Future<Output: Send> + Send>(
+    reads: impl Iterator<Item = F> + Send,
+) -> impl Future<Output = Vec<F::Output>> + Send {
+    stream::iter(reads).buffered(READS_AT_ONCE).collect()
 }
 
 /// For decoding and for SQLite, which would otherwise hold up the renewal of leases.

@@ -149,7 +149,7 @@ async fn lacks_a_file_of_its_parent(
         }
     });
     let mut lacking = HashSet::new();
-    for read in join_buffered(reads.collect()).await {
+    for read in join_buffered(reads).await {
         lacking.extend(if_readable(read)?.iter().flat_map(|manifest| manifest.keys().cloned()));
     }
     // The append may have merged that manifest into one of its own.
@@ -182,11 +182,11 @@ fn may_go_on(blocks: &[Block]) -> bool {
 /// whose manifests together have as many as its summary says.
 async fn counted_whole(files: &Files, metadata: &Metadata) -> Result<HashSet<Key>> {
     let (mut whole, mut sizes) = (HashSet::new(), HashMap::<Key, Option<u64>>::new());
-    let lists = join_buffered(metadata.snapshots.iter().map(|s| files.manifests_of(s)).collect());
+    let lists = join_buffered(metadata.snapshots.iter().map(|s| files.manifests_of(s)));
     for (snapshot, list) in metadata.snapshots.iter().zip(lists.await) {
         let Some(list) = if_readable(list)? else { continue };
         let new: Vec<_> = list.keys().filter(|key| !sizes.contains_key(key)).collect();
-        let reads = join_buffered(new.iter().map(|key| files.manifest(key)).collect()).await;
+        let reads = join_buffered(new.iter().map(|key| files.manifest(key))).await;
         for (key, read) in new.into_iter().zip(reads) {
             sizes.insert(key.clone(), if_readable(read)?.map(|m| m.entries.len() as u64));
         }

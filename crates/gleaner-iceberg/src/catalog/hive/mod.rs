@@ -105,7 +105,7 @@ impl PointerStore for Hive {
     async fn list(&self) -> Result<CatalogListing> {
         let (databases, mut tables) =
             (self.metastore.databases().await?, CatalogListing::default());
-        let listed = join_buffered(databases.iter().map(|name| self.tables_of(name)).collect());
+        let listed = join_buffered(databases.iter().map(|name| self.tables_of(name)));
         for (database, listed) in databases.iter().zip(listed.await) {
             let (entries, refusal) = listed?;
             tables.entries.extend(entries);

@@ -162,8 +162,7 @@ impl Catalog for Rest {
             // Some servers ignore `parent`, and answer with the top level again.
             level.retain(|namespace| seen.insert(namespace.clone()));
             let namespaces = std::mem::take(&mut level);
-            let reads =
-                namespaces.iter().map(|namespace| self.contents(routes, namespace)).collect();
+            let reads = namespaces.iter().map(|namespace| self.contents(routes, namespace));
             for (namespace, contents) in namespaces.iter().zip(join_buffered(reads).await) {
                 let Page { namespaces, identifiers, refused, .. } = contents?;
                 unlisted.extend(
