@@ -68,7 +68,9 @@ pub(crate) fn decode(uri: &str) -> Cow<'_, str> {
 /// A partition's folder may end in a colon, as in `at=12:/`, and is no scheme.
 fn is_absolute(uri: &str) -> bool {
     let is_of_a_scheme = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
-    uri.starts_with('/') || uri.trim_start_matches(is_of_a_scheme).starts_with(":/")
+    let has_scheme =
+        |(first, rest): (&str, &str)| rest.starts_with('/') && first.chars().all(is_of_a_scheme);
+    uri.starts_with('/') || uri.split_once(':').is_some_and(has_scheme)
 }
 
 fn without_dots(path: &str) -> String {

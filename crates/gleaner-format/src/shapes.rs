@@ -11,6 +11,15 @@ use prost::encoding::{decode_varint, encode_varint};
 /// Stands for a digit in a shape. No UTF-8 has this byte.
 const BLANK: u8 = 0xff;
 const DIGITS: &[u8; 16] = b"0123456789abcdef";
+/// Each digit's value, by its byte. A lookup does not branch, and a hash's digits cannot be predicted.
+const VALUES: [Option<u8>; 256] = {
+    let (mut values, mut value) = ([None; 256], 0);
+    while value < DIGITS.len() {
+        values[DIGITS[value] as usize] = Some(value as u8);
+        value += 1;
+    }
+    values
+};
 /// A shorter run of letters alone is likely to be a part of a word, as `da` is of `data`.
 const MIN_RUN_OF_LETTERS: usize = 4;
 /// A writer has a few. So many can be numbered in two bytes.
@@ -100,10 +109,9 @@ impl PackedText<'_> {
 /// The shape of `text`, and the value of each digit that it leaves out.
 fn split(text: &str) -> (Vec<u8>, Vec<u8>) {
     let (mut shape, mut digits) = (text.as_bytes().to_vec(), Vec::with_capacity(text.len()));
-    for run in shape.split_mut(|byte| !matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
+    for run in shape.split_mut(|byte| VALUES[usize::from(*byte)].is_none()) {
         if run.len() >= MIN_RUN_OF_LETTERS || run.iter().any(u8::is_ascii_digit) {
-            let value = |digit: &u8| if *digit <= b'9' { digit - b'0' } else { digit - b'a' + 10 };
-            digits.extend(run.iter().map(value));
+            digits.extend(run.iter().map(|digit| VALUES[usize::from(*digit)].unwrap_or(0)));
             run.fill(BLANK);
         }
     }
