@@ -13,7 +13,7 @@ from tests.benchmarks.races import races
 from tests.benchmarks.scale.billion import billion
 from tests.benchmarks.scale.bills import BILLS
 from tests.benchmarks.scale.growth import after_a_commit, growth
-from tests.benchmarks.scale.idle import idle_ledgers, idle_sidecar
+from tests.benchmarks.scale.idle import idle_sidecar
 from tests.benchmarks.scale.large import iceberg_objects, million_files
 from tests.benchmarks.scale.leases import leases
 from tests.benchmarks.scale.shards import shards
@@ -24,7 +24,6 @@ from tests.benchmarks.venues import Minio
 from tests.harness.environment import REPOSITORY, confine_this_process
 
 SCALE: dict[str, Callable[[Settings], Iterator[Figure]]] = {
-    "idle-ledgers": idle_ledgers,
     "idle-sidecar": idle_sidecar,
     **BILLS,
     "million-files": million_files,

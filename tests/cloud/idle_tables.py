@@ -2,7 +2,7 @@
 
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -30,9 +30,9 @@ class IdleTables:
     folder: Callable[[int], str]
     """Of the table with this number."""
     first: Image
-    """A table with one version. Keys are relative to its folder."""
+    """A table. Keys are relative to its folder."""
     commit: Image
-    """What a second version adds or changes."""
+    """What one more version adds or changes."""
     adapt: Callable[[bytes, int], bytes] = lambda contents, _: contents
 
     def files(self, number: int, image: Image) -> Image:
@@ -44,9 +44,12 @@ class IdleTables:
             yield from self.files(number, self.first).items()
 
 
-def _two_versions(table: Path, write: Callable[[], object]) -> tuple[Image, Image]:
+def _around_a_commit(
+    table: Path, versions: int, write: Callable[[], object]
+) -> tuple[Image, Image]:
     store = _folder_store(table)
-    write()
+    for _ in range(versions):
+        write()
     first = image_of(store)
     write()
     return first, {key: data for key, data in image_of(store).items() if first.get(key) != data}
@@ -57,25 +60,27 @@ def _folder_store(path: Path) -> Store:
     return Store(folder, StoredRecords(folder), {"filePath": folder.url})
 
 
-def _lance(place: Path, _: str) -> IdleTables:
+def _lance(place: Path, _: str, versions: int) -> IdleTables:
     dataset = lance.Dataset(_folder_store(place), "t.lance")
-    versions = _two_versions(place / "t.lance", lambda: dataset.write(lance.rows(0), "append"))
-    return IdleTables("t{:05}.lance".format, *versions)
+    images = _around_a_commit(
+        place / "t.lance", versions, lambda: dataset.write(lance.rows(0), "append")
+    )
+    return IdleTables("t{:05}.lance".format, *images)
 
 
-def _paimon(place: Path, _: str) -> IdleTables:
+def _paimon(place: Path, _: str, versions: int) -> IdleTables:
     table = paimon.Table(_folder_store(place)).create()
-    versions = _two_versions(place / table.folder, lambda: table.append(paimon.rows(0)))
-    return IdleTables("db.db/t{:05}".format, *versions)
+    images = _around_a_commit(place / table.folder, versions, lambda: table.append(paimon.rows(0)))
+    return IdleTables("db.db/t{:05}".format, *images)
 
 
-def _delta(place: Path, _: str) -> IdleTables:
+def _delta(place: Path, _: str, versions: int) -> IdleTables:
     table = delta.Table(_folder_store(place))
-    versions = _two_versions(place / table.name, lambda: table.write(delta.rows(0)))
-    return IdleTables("t{:05}".format, *versions)
+    images = _around_a_commit(place / table.name, versions, lambda: table.write(delta.rows(0)))
+    return IdleTables("t{:05}".format, *images)
 
 
-def _iceberg(place: Path, url: str) -> IdleTables:
+def _iceberg(place: Path, url: str, versions: int) -> IdleTables:
     """Iceberg's paths are absolute. Names are padded, so that a replaced path keeps its length."""
     width = max(len(str(place)), len(url)) + len("t00000")
     name, data = "t".ljust(width - len(str(place)), "_"), lance.rows(0)
@@ -90,7 +95,7 @@ def _iceberg(place: Path, url: str) -> IdleTables:
         moved = contents.replace(location, f"{url}/{folder(number)}".encode())
         return moved.replace(table_id, str(uuid.UUID(int=number, version=4)).encode())
 
-    first, commit = _two_versions(place / "db" / name, lambda: table.append(data))
+    first, commit = _around_a_commit(place / "db" / name, versions, lambda: table.append(data))
     return IdleTables(folder, first, commit, adapt)
 
 
@@ -99,10 +104,14 @@ FORMATS = tuple(_WRITERS)
 
 
 @cache
-def idle_tables(format: str, url: str) -> IdleTables:
+def idle_tables(format: str, url: str, versions: int = 1) -> IdleTables:
     """For the store at `url`. It is cached, so that a commit fits the tables that were given."""
     with tempfile.TemporaryDirectory() as place:
-        return _WRITERS[format](Path(place).resolve(), url)
+        return _WRITERS[format](Path(place).resolve(), url, versions)
+
+
+def data_folder(keys: Iterable[str]) -> str:
+    return next(key for key in keys if key.endswith((".parquet", ".lance"))).rpartition("/")[0]
 
 
 def begins_a_tick(method: str, path: str, url: str) -> bool:

@@ -7,6 +7,9 @@ use gleaner_store::{Key, Object, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// For how long a listing's figures are repeated, and damage may go unseen.
+const LISTING_INTERVAL: Duration = Duration::from_hours(1);
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Report {
@@ -57,6 +60,10 @@ pub struct Report {
     /// Absent if the pass made no plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub erasure: Option<Erasure>,
+    /// Only if the pass did not list the table's objects: when one last did. All that is said of the
+    /// table is of that time, but for `versions`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listed_at: Option<Timestamp>,
     pub finished_at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<Vec<Key>>,
@@ -257,6 +264,7 @@ impl Report {
             settings: None,
             shortened_retention: Vec::new(),
             erasure: None,
+            listed_at: None,
             finished_at: now,
             keys: None,
             next_due: None,
@@ -298,6 +306,11 @@ impl Report {
         self.warnings.extend(std::mem::take(&mut self.notes));
         self.warnings.extend(self.early_purge_warning());
         self
+    }
+
+    /// When a pass that did not list the table's objects is to be followed by one that does.
+    pub fn next_listing(&self) -> Option<Timestamp> {
+        self.listed_at.map(|at| at + LISTING_INTERVAL)
     }
 
     pub fn early_purge_warning(&self) -> Option<String> {

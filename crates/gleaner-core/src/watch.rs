@@ -37,7 +37,8 @@ pub struct Watch {
     seen: KeySet,
     /// The manifests of the nodes that were opened last, which the next ones mostly share.
     manifests: KeySet,
-    last: Option<TrashReading>,
+    /// Boxed, since most of a daemon's tables have none.
+    last: Option<Box<TrashReading>>,
 }
 
 /// A table's bins, and the gate as it was just before they were read.
@@ -87,13 +88,15 @@ impl Watch {
     /// One request, if the gate shows that the trash is as it was last seen.
     pub async fn read_trash(&mut self, collector: &Collector) -> Result<TrashReading> {
         let gate = collector.gate.read().await?;
-        if let Some(last) = self.last.as_ref().filter(|last| last.still_holds(&gate)) {
+        if let Some(last) = self.last.as_deref().filter(|last| last.still_holds(&gate)) {
             return Ok(last.clone());
         }
         let bins = Stored::read(collector, TrashScan::IfInDoubt).await?.bins;
         // A manifest's objects may have gone since it was seen, and a rollback can name it again.
         self.manifests = KeySet::default();
-        Ok(self.last.insert(TrashReading { gate, bins }).clone())
+        let trash = TrashReading { gate, bins };
+        self.last = Some(Box::new(trash.clone()));
+        Ok(trash)
     }
 
     /// Whether [`Self::put_back_if_needed`] has anything to look into. This opens no node.

@@ -1,23 +1,24 @@
 //! Runs one pass, scheduled or requested, and records its result.
 
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use gleaner_core::{
     Collector, Event, GateState, LeaseKind, Observer, Outcome, PassOptions, Report, pass,
 };
+use gleaner_format::note_idle_pass;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
-    gauges::judges_damage, history::DaemonHistory, panics::catch_panic, table::TableEntry,
-    wire::Point,
+    gauges::judges_damage, history::DaemonHistory, panics::catch_panic, schedule::Cause,
+    table::TableEntry, wire::Point,
 };
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum PassMode {
     /// Collects, or only plans if the daemon runs with `--dry-run`.
-    Regular,
-    /// The same, for a table that is not known to have changed. It writes nothing unless it finds work.
-    Sweep,
+    Requested,
+    /// The same, but it first looks whether there is work, as cheaply as its [`Cause`] allows.
+    Scheduled,
     /// Plans for one client, and leaves no trace in the schedule or the metrics. The status page
     /// shows the damage that it finds.
     Preview,
@@ -61,8 +62,9 @@ async fn run_and_record(
     mode: PassMode,
     mut options: PassOptions,
 ) -> Report {
-    let (Some(metrics), PassMode::Regular | PassMode::Sweep) = (&table.metrics, mode) else {
-        let report = plan_or_collect(&table.collector, PassMode::Preview, &options).await;
+    let collector = &table.collector;
+    let (Some(metrics), PassMode::Requested | PassMode::Scheduled) = (&table.metrics, mode) else {
+        let report = guarded(collector, pass::plan(collector, &options).boxed()).await;
         if judges_damage(&report) {
             *table.history.dry_run_damage.lock() =
                 (report.outcome == Outcome::Damaged).then(|| Box::new(report.clone()));
@@ -70,7 +72,7 @@ async fn run_and_record(
         return report;
     };
 
-    table.schedule.lock().begin_pass();
+    let cause = table.schedule.lock().begin_pass();
     let (count, outer) = (metrics.event_counter(), options.observer);
     options.observer = Observer::new(move |event: Event| {
         count(event);
@@ -79,13 +81,26 @@ async fn run_and_record(
     let (began, settings) = (Instant::now(), &table.generation.options);
     *table.history.last_pass_began.lock() = Some(began);
     options.stop_at = settings.max_duration.and_then(|limit| began.checked_add(limit));
-    let mode = if settings.dry_run { PassMode::Preview } else { mode };
-    let report = plan_or_collect(&table.collector, mode, &options).await;
+    // Damage that a dry run has found since takes a listing to confirm or to clear.
+    let is_in_doubt = table.history.dry_run_damage.lock().is_some();
+    let last = table.history.last_report.lock().clone().filter(|_| !is_in_doubt);
+    let pass = match (mode, cause, last) {
+        _ if settings.dry_run => pass::plan(collector, &options).boxed(),
+        (PassMode::Scheduled, Cause::Sweep, _) => pass::sweep(collector, &options).boxed(),
+        (PassMode::Scheduled, Cause::Commit, Some(last)) => {
+            pass::after_commit(collector, &options, last).boxed()
+        }
+        _ => pass::collect(collector, &options).boxed(),
+    };
+    let report = guarded(collector, pass).await;
+    if matches!(cause, Cause::First | Cause::Sweep) {
+        note_idle_pass();
+    }
 
     let (store, took) = (table.store_name(), began.elapsed());
     metrics.record_pass(&report, took, table.is_outside_hours());
     log(store, &report);
-    let gate = table.collector.gate().last_seen();
+    let gate = collector.gate().last_seen();
     table.schedule.lock().finish_pass(&report, &gate);
     table.history.bytes.lock().add(Point { at: report.finished_at, bytes: metrics.bytes() });
     let remembered = without_expiry_of_hold(report.clone(), &gate);
@@ -110,12 +125,8 @@ fn without_expiry_of_hold(mut report: Report, gate: &GateState) -> Report {
     report
 }
 
-async fn plan_or_collect(collector: &Collector, mode: PassMode, options: &PassOptions) -> Report {
-    let pass = match mode {
-        PassMode::Preview => pass::plan(collector, options).boxed(),
-        PassMode::Regular => pass::collect(collector, options).boxed(),
-        PassMode::Sweep => pass::sweep(collector, options).boxed(),
-    };
+/// Reports a panic as a failure.
+async fn guarded(collector: &Collector, pass: BoxFuture<'_, Report>) -> Report {
     catch_panic(collector.name(), pass.map(Ok)).await.unwrap_or_else(|error| {
         let now = collector.store().now();
         let mut report = Report::new(collector.name(), collector.info().format, now);
@@ -139,6 +150,7 @@ fn log(store: &str, report: &Report) {
                 waiting_bytes = report.all_waiting().bytes,
                 reason = report.reason,
                 settings = report.settings,
+                listed_at = report.listed_at.map(tracing::field::display),
                 "pass ended"
             )
         };

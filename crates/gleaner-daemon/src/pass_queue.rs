@@ -162,7 +162,7 @@ impl PassQueue {
             }),
         };
         let is_preview = pass.view.borrow().dry_run && !table.generation.options.dry_run;
-        let mode = if is_preview { PassMode::Preview } else { PassMode::Regular };
+        let mode = if is_preview { PassMode::Preview } else { PassMode::Requested };
         let on_start = || pass.view.send_modify(|view| view.state = PassState::Running);
         pass::run(table, &self.history, mode, options, on_start).await
     }

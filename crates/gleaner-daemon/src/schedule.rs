@@ -42,6 +42,7 @@ pub(crate) struct Schedule {
     /// The heads could not be read. That is often over by the next try, so a sweep is enough.
     look_failed: bool,
     is_scheduled: bool,
+    has_had_a_pass: bool,
     pub(crate) trash: TrashSchedule,
     /// When the next waiting object may be removed, or the next trash purged.
     next_due: Option<Timestamp>,
@@ -72,11 +73,16 @@ pub(crate) struct Tick {
     pub(crate) is_branches_turn: bool,
 }
 
-pub(crate) struct Due {
-    /// How long the pass waits for builds.
-    pub(crate) patience: Duration,
-    /// The table is not known to have changed.
-    pub(crate) is_sweep: bool,
+/// Why a table needs the pass that begins.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Cause {
+    /// It has had none under this configuration.
+    First,
+    /// It is not known to have changed.
+    Sweep,
+    /// A head has moved, and the last pass left nothing undone.
+    Commit,
+    Other,
 }
 
 pub(crate) struct HeadsToRead {
@@ -104,6 +110,7 @@ impl Schedule {
             needs_pass: true,
             look_failed: false,
             is_scheduled: false,
+            has_had_a_pass: false,
             trash: TrashSchedule::default(),
             next_due: None,
             passed_at: Instant::now(),
@@ -207,14 +214,14 @@ impl Schedule {
         self.deferrals > 0
     }
 
-    /// If a pass is due, marks it as scheduled.
+    /// If a pass is due, marks it as scheduled, and answers how long it is to wait for builds.
     /// `is_halted` says that a pause, `--hours` or a `Standstill` would defer the pass.
     pub(crate) fn take_due(
         &mut self,
         gate: &GateState,
         is_halted: bool,
         now: Timestamp,
-    ) -> Option<Due> {
+    ) -> Option<Duration> {
         let counts = (gate.leases_ended(), gate.leases().len());
         self.needs_pass |= counts.0 != self.lease_counts.0 || counts.1 < self.lease_counts.1;
         self.lease_counts = counts;
@@ -242,9 +249,7 @@ impl Schedule {
         let waits = self.head_moved || self.deferrals >= MAX_DEFERRALS;
         // Wait for about one tick at most, because the table's next pass may have something to put
         // back.
-        let patience =
-            if waits { self.interval.clamp(MIN_PATIENCE, PATIENCE) } else { Duration::ZERO };
-        Some(Due { patience, is_sweep: !self.head_moved && !self.needs_pass })
+        Some(if waits { self.interval.clamp(MIN_PATIENCE, PATIENCE) } else { Duration::ZERO })
     }
 
     fn wants_pass(&self) -> bool {
@@ -314,11 +319,18 @@ impl Schedule {
     }
 
     /// Clears the reasons for this pass, so that any change from now on makes another one due.
-    pub(crate) fn begin_pass(&mut self) {
+    pub(crate) fn begin_pass(&mut self) -> Cause {
+        let cause = match (self.head_moved, self.needs_pass) {
+            _ if !std::mem::replace(&mut self.has_had_a_pass, true) => Cause::First,
+            (false, false) => Cause::Sweep,
+            (true, false) if self.is_settled => Cause::Commit,
+            _ => Cause::Other,
+        };
         (self.head_moved, self.look_failed) = (false, false);
         self.trash.begin_pass();
         (self.needs_pass, self.next_due) = (false, None);
         (self.passed_at, self.trash_checked_at) = (Instant::now(), Instant::now());
+        cause
     }
 
     pub(crate) fn unschedule(&mut self) {
@@ -326,7 +338,11 @@ impl Schedule {
     }
 
     pub(crate) fn finish_pass(&mut self, report: &Report, gate: &GateState) {
-        self.trash.finish_pass(report, gate.serial());
+        match report.listed_at {
+            // The pass has neither counted the trash, nor looked whether the commit needs any.
+            Some(_) => self.trash.request_check(),
+            None => self.trash.finish_pass(report, gate.serial()),
+        }
         let failed = matches!(report.outcome, Outcome::Failed | Outcome::Damaged);
         let deferred = report.outcome == Outcome::Deferred;
         self.failures = if failed { self.failures.saturating_add(1) } else { 0 };
@@ -345,7 +361,7 @@ impl Schedule {
         // Trash that was already overdue is blocked by something, so its deadline makes no pass
         // due.
         let purge = report.trash_due.filter(|due| report.planned_at.is_some_and(|at| at < *due));
-        self.next_due = report.next_due.into_iter().chain(purge).min();
+        self.next_due = [report.next_due, purge, report.next_listing()].into_iter().flatten().min();
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{
     panics::catch_panic,
     pass::{self, PassMode},
     registry::StoreRegistry,
-    schedule::{Due, HeadsToRead, Tick, backoff},
+    schedule::{HeadsToRead, Tick, backoff},
     store::StoreState,
     table::TableEntry,
     trash,
@@ -52,7 +52,8 @@ struct TablePoll {
 
 struct DuePass {
     table: Arc<TableEntry>,
-    due: Due,
+    /// How long it waits for builds.
+    patience: Duration,
 }
 
 impl Scheduler {
@@ -159,9 +160,9 @@ impl Scheduler {
             let has_free_slot = table.generation.pass_slots.available_permits() > 0;
             let due = schedule.take_due(&gate.last_seen(), is_halted, table.now());
             let is_newly_due = due.is_some();
-            if let Some(due) = due {
+            if let Some(patience) = due {
                 // The receiver outlives every sender.
-                let _ = due_passes.unbounded_send(DuePass { table: table.clone(), due });
+                let _ = due_passes.unbounded_send(DuePass { table: table.clone(), patience });
             }
             // A pass that is about to begin does its own put-back.
             schedule.is_listed() && !schedule.is_pass_imminent(is_newly_due, has_free_slot)
@@ -178,13 +179,16 @@ impl Scheduler {
         due_passes.for_each_concurrent(slots.saturating_add(MAX_WAITING_PASSES), start).await;
     }
 
-    async fn run_pass(self: Arc<Self>, DuePass { table, due }: DuePass) {
-        let Due { patience, is_sweep } = due;
-        let mode = if is_sweep { PassMode::Sweep } else { PassMode::Regular };
+    async fn run_pass(self: Arc<Self>, DuePass { table, patience }: DuePass) {
         let cancel = table.generation.ended.clone();
         let options = PassOptions { patience, polite: true, cancel, ..PassOptions::default() };
-        pass::run(&table, &self.history, mode, options, || {}).await;
+        let report = pass::run(&table, &self.history, PassMode::Scheduled, options, || {}).await;
         table.schedule.lock().unschedule();
+        // A pass that lists nothing puts nothing back, and the next tick may be far off.
+        if report.is_some_and(|report| report.listed_at.is_some()) {
+            let check = trash::check(&table, &self.tasks);
+            table.generation.ended.run_until_cancelled(Box::pin(check)).await;
+        }
     }
 }
 

@@ -45,7 +45,7 @@ mod version_id;
 mod walk;
 
 pub use borrower::{Borrower, Found, Gap, Lenders, Scope};
-pub use cache::{FileCache, MAX_METADATA_BYTES, MetadataCache, file_id};
+pub use cache::{FileCache, MAX_METADATA_BYTES, MetadataCache, file_id, note_idle_pass};
 pub use checksum::{checksum_repair, checksum_update};
 pub use commit::{Commit, CommitTerms, Committer, Expiry, LastUse, Recommit, Upkeep};
 pub use error::{Error, Kind, Result};

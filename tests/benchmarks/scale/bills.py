@@ -16,8 +16,8 @@ from urllib.parse import unquote
 from tests.benchmarks.copies import folder_store
 from tests.benchmarks.imitation import Blob, ImitatedBucket
 from tests.benchmarks.markdown import MIB, Figure, judged, mebibytes
-from tests.benchmarks.scale.daemons import wait_for_passes
-from tests.benchmarks.scale.fleet import Fleet
+from tests.benchmarks.scale.daemons import follow_a_commit, wait_for_passes
+from tests.benchmarks.scale.fleet import idle_files
 from tests.benchmarks.settings import Settings
 from tests.benchmarks.timing import memory
 from tests.benchmarks.traffic import Exchange, Traffic, by_kind, trace
@@ -27,6 +27,7 @@ from tests.cloud.idle_tables import (
     FORMATS,
     TICKS_A_DAY,
     begins_a_tick,
+    data_folder,
     idle_tables,
 )
 from tests.harness import actions
@@ -42,6 +43,7 @@ _TARGETS = {100: 0.25, 10_000: 5.0}
 _TICKS = 25
 """One round of looks at the quiet tables."""
 _PARTITIONS = 200
+_LARGE = 100_000
 
 Files = Callable[[str], Mapping[str, bytes]]
 """Gives a store's files, for its URL."""
@@ -110,9 +112,7 @@ def _serving(settings: Settings, files: Files, tables: int, *options: str) -> It
 
 
 def _files(format: str, tables: int, url: str) -> Mapping[str, bytes]:
-    if format == "fluree":
-        return Fleet(tables, builds=1).image()
-    return dict(idle_tables(format, url).all_files(tables))
+    return idle_files(format, tables, url, versions=1)
 
 
 def _price(kinds: Mapping[str, float]) -> float:
@@ -145,6 +145,15 @@ def _day(format: str, tables: int, settings: Settings) -> Iterator[Figure]:
     yield f"{title}: writes", judged(f"{writes}", "none", not writes)
     if tables > 1000:
         yield f"{title}: memory", judged(mebibytes(peak), "150 MiB", peak <= 150 * MIB)
+
+
+def _memory(format: str, settings: Settings) -> Iterator[Figure]:
+    files = partial(idle_files, format, 10_000, versions=10)
+    with _serving(settings, files, 10_000, "--keep", "10", "--interval", "1s") as served:
+        served.next_ticks(_TICKS)
+        peak = memory(served.daemon.process.pid, "VmHWM")
+    title = f"10,000 idle tables of ten versions, {format}: memory"
+    yield title, judged(mebibytes(peak), "150 MiB", peak <= 150 * MIB)
 
 
 def _three_formats(settings: Settings) -> Iterator[Figure]:
@@ -192,17 +201,38 @@ def _count(traffic: Traffic, settings: Settings) -> int:
 
 
 def _one_commit(settings: Settings) -> Iterator[Figure]:
-    """The table is small. A larger one adds a request for each thousand objects."""
+    """A small table's pass lists it, as a requested one does."""
     for format in FORMATS:
         with _serving(settings, partial(_files, format, 10), 10, *RARELY) as served:
-            tables = idle_tables(format, served.url)
+            tables = idle_tables(format, served.url, 1)
             first = served.daemon.get("/v1/ledgers").json[0]["ledger"]
             served.bucket.add(_blobs(tables.files(0, tables.commit), time.time()))
             served.traffic.clear()
             assert served.daemon.run_pass(ledger=first).expired == 0
             count = _count(served.traffic, settings)
-        title = f"A daemon's pass after one commit, among 10 tables, {format}"
+        title = f"A daemon's pass after one commit, among 10 small tables, {format}"
         yield title, judged(f"{count} requests", "40", count <= 40)
+        count = _requests_after_a_large_tables_commit(settings, format)
+        title = f"The tick and the pass after one commit, with {_LARGE:,} objects, {format}"
+        yield title, judged(f"{count} requests", "40", count <= 40)
+
+
+def _requests_after_a_large_tables_commit(settings: Settings, format: str) -> int:
+    """Files of no known kind make it large."""
+
+    def files(url: str) -> Mapping[str, bytes]:
+        table = _files(format, 1, url)
+        return {**table, **{f"{data_folder(table)}/notes-{n}.txt": b"" for n in range(_LARGE)}}
+
+    with _serving(settings, files, 1, "--interval", "5s") as served:
+        tables = idle_tables(format, served.url, 1)
+
+        def commit() -> None:
+            served.bucket.add(_blobs(tables.files(0, tables.commit), time.time()))
+            served.traffic.clear()
+
+        follow_a_commit(served.daemon, commit)
+        return _count(served.traffic, settings)
 
 
 def _requests_for_one_table(settings: Settings, format: str, tables: int) -> int:
@@ -230,6 +260,7 @@ BILLS: dict[str, Callable[[Settings], Iterator[Figure]]] = {
         for tables in _TARGETS
         for format in ("fluree", *FORMATS)
     },
+    **{f"memory-{format}": partial(_memory, format) for format in ("fluree", *FORMATS)},
     "three-formats": _three_formats,
     "branches": _branches,
     "one-commit": _one_commit,

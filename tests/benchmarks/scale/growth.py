@@ -4,18 +4,18 @@ import resource
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from tests.benchmarks.copies import folder_store
 from tests.benchmarks.markdown import Figure, judged, mebibytes
-from tests.benchmarks.scale.daemons import cpu_clock, wait_for_passes
+from tests.benchmarks.scale.daemons import cpu_clock, follow_a_commit, wait_for_logged_passes
 from tests.benchmarks.scale.shapes import WRITERS, Shape
 from tests.benchmarks.settings import Settings
 from tests.harness.environment import child_environment
-from tests.harness.gleaner import HEADS_ONLY, RARELY, Gleaner
+from tests.harness.gleaner import HEADS_ONLY, Gleaner
 from tests.harness.programs import cache_folder, cached_install, find_program
 
 _FILES = 20_000
@@ -82,29 +82,39 @@ def growth(settings: Settings) -> Iterator[Figure]:
     yield "Lance, from 10,000 orphans in one folder to 100,000", _cpu(few, many, 12)
 
 
-def _passes_around_a_commit(settings: Settings, format: str) -> tuple[float, float]:
-    """The CPU seconds of a daemon's first pass, and of its pass after a commit. Nothing expires."""
+def _after_a_commit(settings: Settings, format: str) -> Iterator[Figure]:
+    """Nothing expires."""
     with (
         tempfile.TemporaryDirectory(dir=cache_folder()) as folder,
         Gleaner(settings.binary) as gleaner,
     ):
         commit = WRITERS[format](Path(folder), "t", Shape(_FILES, versions=100))
-        daemon = gleaner.serve(folder_store(Path(folder)), *RARELY)
+        daemon = gleaner.serve(folder_store(Path(folder)), "--interval", "5s")
         clock = cpu_clock(daemon.process.pid)
-        wait_for_passes(daemon, 1)
-        first, later = time.clock_gettime(clock), []
-        name = daemon.get("/v1/ledgers").json[0]["ledger"]
-        for _ in range(settings.runs or 3):
-            commit()
-            before = time.clock_gettime(clock)
-            assert daemon.run_pass(ledger=name).expired == 0
-            later.append(time.clock_gettime(clock) - before)
-    return first, min(later)
+
+        def least_cpu(work: Callable[[], object]) -> float:
+            def once() -> float:
+                before = time.clock_gettime(clock)
+                work()
+                return time.clock_gettime(clock) - before
+
+            return min(once() for _ in range(settings.runs or 3))
+
+        wait_for_logged_passes(daemon, 1)
+        first = time.clock_gettime(clock)
+        scheduled = least_cpu(lambda: follow_a_commit(daemon, commit))
+        (table,) = daemon.get("/v1/ledgers").json
+        requested = least_cpu(lambda: daemon.run_pass(ledger=table["ledger"]))
+
+    def share(seconds: float) -> str:
+        return f"{seconds:.3f} s of CPU, {seconds / first:.0%} of the first pass's {first:.2f} s"
+
+    title = f"{format}, 100 versions of {_FILES:,} files"
+    is_met = scheduled / first <= 0.35
+    yield f"{title}: the tick and the pass after a commit", judged(share(scheduled), "35%", is_met)
+    yield f"{title}: a requested pass, which lists them", share(requested)
 
 
 def after_a_commit(settings: Settings) -> Iterator[Figure]:
     for format in WRITERS:
-        first, later = _passes_around_a_commit(settings, format)
-        figure = f"{later:.2f} s of CPU, {later / first:.0%} of the first pass's {first:.2f} s"
-        title = f"{format}, 100 versions of {_FILES:,} files: a daemon's pass after one commit"
-        yield title, judged(figure, "35%", later / first <= 0.35)
+        yield from _after_a_commit(settings, format)

@@ -1,5 +1,6 @@
 //! A pass over one table, from end to end. [`collect`] is the place to start reading.
 
+mod after_commit;
 mod collect;
 mod dropped;
 mod full_disk;
@@ -9,6 +10,7 @@ mod save;
 mod sweep;
 
 pub use self::{
+    after_commit::after_commit,
     collect::collect,
     planning::{plan, put_back},
     sweep::sweep,

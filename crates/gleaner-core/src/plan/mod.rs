@@ -10,6 +10,7 @@ mod classify;
 mod doubts;
 mod due;
 mod findings;
+pub(crate) mod forecast;
 pub(crate) mod inventory;
 mod lending;
 pub(crate) mod make;

@@ -20,6 +20,7 @@ use crate::{
 };
 
 /// The commits that may yet be published, with the longest wait first.
+#[derive(Default)]
 pub(super) struct StalledCommits(Vec<Stalled>);
 
 struct Stalled {
@@ -41,7 +42,7 @@ impl StalledCommits {
     ) -> Self {
         // No version is hidden while a writer has a lease.
         if policy.writers != Writers::Unknown || pending.is_empty() {
-            return Self(Vec::new());
+            return Self::default();
         }
         // What a pass leaves of a version that it has hidden looks like an unpublished commit.
         let leftovers: HashSet<_> = stored.bins.leftovers().map(|object| &object.key).collect();
