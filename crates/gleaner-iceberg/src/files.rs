@@ -18,7 +18,7 @@ use crate::{
     manifest::{self, Counts},
     metadata::Snapshot,
     names::is_metadata_file,
-    tasks::off_thread,
+    tasks::decode,
 };
 
 const MAX_UNZIPPED_BYTES: u64 = 256 << 20;
@@ -26,8 +26,6 @@ const MAX_UNZIPPED_BYTES: u64 = 256 << 20;
 const MAX_ZIP_RATIO: u64 = 1032;
 const CACHE_BYTES: u64 = 128 << 20;
 const USUAL_ENTRY_BYTES: usize = 200;
-/// A smaller manifest is decoded in less time than it takes to wake another thread.
-const SMALL_FILE_BYTES: usize = 16 << 10;
 
 pub(crate) struct Files {
     pub(crate) backend: Arc<dyn Backend>,
@@ -179,11 +177,8 @@ impl Files {
         decoder: Decoder,
     ) -> Result<Option<Arc<ManifestContents>>> {
         let Some(blob) = self.backend.read(key, MAX_METADATA_BYTES).await? else { return Ok(None) };
-        if blob.bytes.len() < SMALL_FILE_BYTES {
-            return Ok(Some(Arc::new(decoder(&self.paths, key, &blob.bytes)?)));
-        }
-        let (paths, owned) = (self.paths.clone(), key.clone());
-        let decoded = off_thread(key, move || decoder(&paths, &owned, &blob.bytes)).await?;
+        let (paths, owned, size) = (self.paths.clone(), key.clone(), blob.bytes.len());
+        let decoded = decode(key, size, move || decoder(&paths, &owned, &blob.bytes)).await?;
         Ok(Some(Arc::new(decoded)))
     }
 }
@@ -217,9 +212,9 @@ fn decode_manifest(paths: &Paths, key: &Key, bytes: &[u8]) -> Result<ManifestCon
 
 async fn read_json(backend: &dyn Backend, key: &Key) -> Result<Option<String>> {
     let Some(blob) = backend.read(key, MAX_METADATA_BYTES).await? else { return Ok(None) };
-    let owned = key.clone();
+    let (owned, size) = (key.clone(), blob.bytes.len());
     let text = move || as_text(blob.bytes).map_err(|cause| Error::corrupt(&owned, cause));
-    off_thread(key, text).await.map(Some)
+    decode(key, size, text).await.map(Some)
 }
 
 /// Writers disagree on what a zipped file is called, so its first bytes decide.

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::{
     files::Files,
     metadata::{MetadataLogEntry, or_empty},
-    tasks::{join_buffered, off_thread},
+    tasks::{decode, join_buffered},
 };
 
 /// Enough for 50,000 headers.
@@ -87,7 +87,9 @@ impl HeaderCache {
             return Ok(header);
         }
         let header = Arc::new(match files.json(&file.key).await {
-            Ok(Some(json)) => off_thread(&file.key, move || Ok(Header::parse(&json))).await?,
+            Ok(Some(json)) => {
+                decode(&file.key, json.len(), move || Ok(Header::parse(&json))).await?
+            }
             Ok(None) => return Ok(Arc::new(Header::Absent)),
             Err(Error::Damaged { .. }) => Header::Unreadable,
             Err(error) => return Err(error),

@@ -2,7 +2,7 @@
 
 use gleaner_format::Result;
 
-use crate::{files::Files, metadata::Metadata, tasks::off_thread, version_hint::VersionHint};
+use crate::{files::Files, metadata::Metadata, tasks::decode, version_hint::VersionHint};
 
 pub(crate) struct MetadataFile {
     /// As the catalog spells it.
@@ -26,14 +26,14 @@ impl MetadataFile {
         })
     }
 
-    pub(crate) async fn parse_off_thread(path: String, json: String) -> Result<Self> {
-        off_thread(path.clone(), move || Self::parse(path, json)).await
+    pub(crate) async fn decode(path: String, json: String) -> Result<Self> {
+        decode(path.clone(), json.len(), move || Self::parse(path, json)).await
     }
 
     /// `None` if the file is absent.
     pub(crate) async fn read(files: &Files, path: &str) -> Result<Option<Self>> {
         let Some(json) = files.json_at(path).await? else { return Ok(None) };
-        Self::parse_off_thread(path.into(), json).await.map(Some)
+        Self::decode(path.into(), json).await.map(Some)
     }
 
     /// The paths in the metadata log, oldest first, and then this file's own.

@@ -24,7 +24,7 @@ use crate::{
         is_metadata_file, name_of,
     },
     owner, rewrite,
-    tasks::off_thread,
+    tasks::decode,
     version_hint::{MAX_HINT_BYTES, VersionHint},
 };
 
@@ -112,7 +112,8 @@ impl Hadoop {
     /// `None` if the file is absent.
     async fn read_unless_owned(&self, number: u64, key: &Key) -> Result<Option<String>> {
         let Some(json) = self.files.json(key).await? else { return Ok(None) };
-        off_thread(key, move || owner::ensure_no_export(number, &json).map(|()| Some(json))).await
+        decode(key, json.len(), move || owner::ensure_no_export(number, &json).map(|()| Some(json)))
+            .await
     }
 
     /// `None` if the files changed while they were read.
@@ -136,7 +137,7 @@ impl Hadoop {
         let Some(json) = json.filter(|_| hint.is_some() || !self.needs_hints) else {
             return Ok(None);
         };
-        let mut loaded = MetadataFile::parse_off_thread(key.to_string(), json).await?;
+        let mut loaded = MetadataFile::decode(key.to_string(), json).await?;
         let location = loaded.metadata.location.trim_end_matches('/');
         if files.paths.key(location)?.as_ref() != Some(folder) {
             let cause = format!(

@@ -82,13 +82,13 @@ impl Loader {
             (404, _) => return Ok(None),
             (NOT_MODIFIED, Some(known)) => {
                 let (path, json) = (known.path.clone(), known.json.clone());
-                return MetadataFile::parse_off_thread(path, json).await.map(Some);
+                return MetadataFile::decode(path, json).await.map(Some);
             }
             _ => {}
         }
         let TableResponse { metadata_location, metadata, config, storage_credentials } =
             answer.json("load the table")?;
-        let file = MetadataFile::parse_off_thread(metadata_location, metadata.get().into()).await?;
+        let file = MetadataFile::decode(metadata_location, metadata.get().into()).await?;
         if self.session.takes_vended_keys
             && let Some(grant) =
                 Grant::new(&self.files.paths, &file.metadata, &config, &storage_credentials)?

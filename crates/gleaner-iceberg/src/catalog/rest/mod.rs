@@ -221,8 +221,7 @@ impl Catalog for Rest {
         answer.check("commit")?;
         let lost_refs = match answer.json::<TableResponse<'_>>("commit") {
             Ok(TableResponse { metadata_location, metadata, .. }) => {
-                let after =
-                    MetadataFile::parse_off_thread(metadata_location, metadata.get().into());
+                let after = MetadataFile::decode(metadata_location, metadata.get().into());
                 match after.await {
                     Ok(after) => lost_refs::find(&self.files, base, &after, change).await,
                     Err(_) => Vec::new(),
