@@ -22,6 +22,7 @@ from tests.cloud.idle_tables import (
 )
 from tests.harness.daemon import Daemon
 from tests.harness.gleaner import HEADS_ONLY
+from tests.harness.objects import JUST_NOW
 from tests.harness.proxy import Proxy, Request, s3_error
 from tests.harness.store import Store
 from tests.harness.tables import backdate, filled
@@ -122,6 +123,21 @@ def test_the_next_version_is_asked_for_by_the_engines_name(gleaner, stores, s3_p
 
     new = tables.files(0, tables.commit).keys() - tables.files(0, tables.first).keys()
     assert len(asked & new) == 1
+
+
+@pytest.mark.parametrize("is_store", [False, True])
+def test_a_tick_lists_about_a_page_of_a_table_with_many_files_at_its_top(
+    gleaner, stores, s3_proxy, is_store
+):
+    store = stores.empty()
+    tables = idle_tables("delta", store.url)
+    files = tables.first | {f"{n}.parquet": b"" for n in range(4_500)}
+    filled(store, files if is_store else tables.files(0, files), JUST_NOW)
+    top = store.objects.prefix + ("/" if is_store else f"/{tables.folder(0)}/")
+
+    requests = quiet(gleaner, store, s3_proxy, 1).next_ticks(20)
+
+    assert sum(it.query.get("prefix") == top for it in requests) == 20
 
 
 def test_a_table_with_a_recent_removal_is_never_quiet(gleaner, stores, s3_proxy):

@@ -75,6 +75,8 @@ pub struct Listing {
     /// Symbolic links, and special files such as pipes. They are not opened, so a caller must not
     /// take what they hide as absent.
     pub links: Vec<Key>,
+    /// How many objects [`Backend::list_folder_without`] left out after it had paid to list them.
+    pub left_out: usize,
 }
 
 pub type NameFilter = fn(&str) -> bool;
@@ -267,7 +269,8 @@ pub trait Backend: Clock {
     /// memory, and next to no time.
     async fn list_folder_without(&self, folder: &Key, is_left_out: NameFilter) -> Result<Listing> {
         let mut listing = self.list_folder(folder).await?;
-        listing.objects.retain(|object| !is_left_out(object.key.name()));
+        let left_out = listing.objects.extract_if(.., |object| is_left_out(object.key.name()));
+        listing.left_out = left_out.count();
         Ok(listing)
     }
 

@@ -159,7 +159,7 @@ impl Backend for Memory {
                 None => objects.push(object),
             }
         }
-        Ok(Listing { objects, folders: folders.into_iter().collect(), links: Vec::new() })
+        Ok(Listing { objects, folders: folders.into_iter().collect(), ..Listing::default() })
     }
 
     async fn stat(&self, key: &Key) -> Result<Option<Stamp>> {

@@ -22,9 +22,11 @@ const CLAIMS_KEPT_FOR: Duration = Duration::from_mins(10);
 const FOLDERS_PER_WALK: usize = 2;
 /// It lists more where it would otherwise take more walks than this to get round.
 const MAX_WALKS_PER_ROUND: usize = 90;
+/// A bucket lists so many for one request.
+const ENTRIES_PER_PAGE: usize = 1_000;
 
-/// Which folders a walk lists, of those that an earlier one did. STORE itself and a new folder are
-/// always listed.
+/// Which folders a walk lists, of those that an earlier one did. A new folder is always listed, and
+/// so is STORE unless it is a table.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Reach {
     /// All, but for those of tables that a large store has had claimed lately.
@@ -62,12 +64,21 @@ struct Visit {
     began: Instant,
     claims: Claims,
     subfolders: Vec<Key>,
+    /// For how many more walks it gets no turn: one for each further page that its listing took. A
+    /// Delta table may have a million files at its top.
+    rest: u32,
     failure: Option<Box<Error>>,
 }
 
 impl Visit {
     fn new() -> Self {
-        Self { began: Instant::now(), claims: Vec::new(), subfolders: Vec::new(), failure: None }
+        let (claims, subfolders) = Default::default();
+        Self { began: Instant::now(), claims, subfolders, rest: 0, failure: None }
+    }
+
+    /// As the next walk has it, if that does not list the folder.
+    fn carried_over(&self) -> Self {
+        Self { rest: self.rest.saturating_sub(1), ..self.clone() }
     }
 
     fn is_table(&self) -> bool {
@@ -100,7 +111,12 @@ impl Walk {
             owned.extend(visit.owned_folders(formats).cloned());
             walk.note(folder, visit, &mut left_out)
         };
-        let top = offer(backend, formats, &Key::root()).await;
+        let resting_top = earlier.resting_top().filter(|_| reach == Reach::InTurns);
+        walk.is_partial = resting_top.is_some();
+        let top = match resting_top {
+            Some(visit) => visit.carried_over(),
+            None => offer(backend, formats, &Key::root()).await,
+        };
         // What a format makes of a folder can depend on its catalog, which its claim on STORE reflects.
         let is_top_unchanged =
             earlier.visits.get(&Key::root()).is_some_and(|before| before.claims == top.claims);
@@ -110,14 +126,10 @@ impl Walk {
             let mut due = Vec::new();
             for folder in std::mem::take(&mut level) {
                 let is_waiting = turns.as_ref().is_some_and(|turns| !turns.contains(&folder));
-                match earlier
-                    .visits
-                    .get(&folder)
-                    .filter(|_| !earlier.outdated.lock().contains(&folder))
-                {
+                match earlier.unless_outdated(&folder) {
                     Some(visit) if is_waiting || earlier.is_recent_leaf(visit) => {
                         walk.is_partial |= !earlier.is_recent_leaf(visit);
-                        level.extend(note(&mut walk, folder, visit.clone()));
+                        level.extend(note(&mut walk, folder, visit.carried_over()));
                     }
                     _ => due.push(folder),
                 }
@@ -139,6 +151,16 @@ impl Walk {
         walk
     }
 
+    fn unless_outdated(&self, folder: &Key) -> Option<&Visit> {
+        self.visits.get(folder).filter(|_| !self.outdated.lock().contains(folder))
+    }
+
+    /// Any other claim on STORE may stand for a catalog or a nameservice, which each walk must ask.
+    fn resting_top(&self) -> Option<&Visit> {
+        let is_only_a_table = |top: &Visit| matches!(top.claims[..], [(_, Claim::Table(_))]);
+        self.unless_outdated(&Key::root()).filter(|top| top.rest > 0 && is_only_a_table(top))
+    }
+
     fn is_recent_leaf(&self, visit: &Visit) -> bool {
         self.leaves > FEW_TABLES && visit.is_leaf() && visit.began.elapsed() < CLAIMS_KEPT_FOR
     }
@@ -153,7 +175,9 @@ impl Walk {
             oldest_first.into_iter().partition(|(_, visit)| visit.is_table());
         let share = others.len().div_ceil(MAX_WALKS_PER_ROUND).max(FOLDERS_PER_WALK);
         others.retain(|(_, visit)| !self.is_recent_leaf(visit));
-        let turns = others.into_iter().take(share).chain(tables.into_iter().take(1));
+        let is_rested = |(_, visit): &(_, &Visit)| visit.rest == 0;
+        let others = others.into_iter().filter(is_rested).take(share);
+        let turns = others.chain(tables.into_iter().find(is_rested));
         turns.map(|(folder, _)| folder).collect()
     }
 
@@ -207,7 +231,6 @@ async fn offer(backend: &dyn Backend, formats: &[Arc<dyn Format>], folder: &Key)
     };
     let listing = match listed {
         Ok(listing) => listing,
-
         Err(error) if error.kind == ErrorKind::Denied && is_lost_and_found(folder) => {
             return visit;
         }
@@ -220,6 +243,8 @@ async fn offer(backend: &dyn Backend, formats: &[Arc<dyn Format>], folder: &Key)
             Listing::default()
         }
     };
+    let entries = listing.objects.len() + listing.folders.len() + listing.left_out;
+    visit.rest = (entries / ENTRIES_PER_PAGE).min(MAX_WALKS_PER_ROUND - 1) as u32;
     for (at, format) in formats.iter().enumerate() {
         match format.claim(folder, &listing).await {
             Ok(Claim::None) => {}

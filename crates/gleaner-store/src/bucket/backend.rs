@@ -182,7 +182,7 @@ impl Backend for Bucket {
         let folders =
             listed.common_prefixes.iter().filter_map(|path| self.client.key(path)).collect();
         let objects = listed.objects.iter().filter_map(|meta| self.client.listed(meta)).collect();
-        Ok(Listing { objects, folders, links: Vec::new() })
+        Ok(Listing { objects, folders, ..Listing::default() })
     }
 
     async fn stat(&self, key: &Key) -> Result<Option<Stamp>> {
