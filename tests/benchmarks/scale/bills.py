@@ -96,7 +96,10 @@ def _blobs(files: Mapping[str, bytes], written: float) -> dict[str, Blob]:
 
 
 @contextmanager
-def _serving(settings: Settings, files: Files, tables: int, *options: str) -> Iterator[_Served]:
+def _serving(
+    settings: Settings, files: Files, tables: int, *options: str, steps_clock: bool = False
+) -> Iterator[_Served]:
+    """A clock that can be stepped makes the daemon several times slower."""
     bucket = ImitatedBucket({})
     with (
         imitating(bucket, round_trip=0) as copy,
@@ -106,7 +109,8 @@ def _serving(settings: Settings, files: Files, tables: int, *options: str) -> It
         assert copy.traffic is not None
         url, clock = copy.store.url, SteppingClock(Path(folder, "clock"), passes_time=True)
         bucket.add(_blobs(files(url), time.time() - AGES_AGO.total_seconds()))
-        daemon = gleaner.serve(copy.distant.with_variables(**clock.variables), *options)
+        variables = clock.variables if steps_clock else {}
+        daemon = gleaner.serve(copy.distant.with_variables(**variables), *options)
         wait_for_passes(daemon, tables)
         yield _Served(daemon, bucket, copy.traffic, url, clock)
 
@@ -123,7 +127,7 @@ def _day(format: str, tables: int, settings: Settings) -> Iterator[Figure]:
     """A day is its ticks, by the mean of a round of them, and what 24 steps of an hour add."""
     interval = "10ms" if tables < 1000 else "1s"
     files = partial(_files, format, tables)
-    with _serving(settings, files, tables, "--interval", interval) as served:
+    with _serving(settings, files, tables, "--interval", interval, steps_clock=True) as served:
         served.next_ticks(10)
         hours = [exchange for _ in range(24) for exchange in served.pass_an_hour()]
         ticks = served.next_ticks(_TICKS)
