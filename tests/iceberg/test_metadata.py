@@ -7,7 +7,8 @@ from datetime import timedelta
 import pytest
 from pyiceberg.types import StringType
 
-from tests.harness.gleaner import STOPPED, Exit
+from tests.daemon.large_tables import enlarge, report_after
+from tests.harness.gleaner import OFTEN, STOPPED, Exit
 from tests.harness.tables import EVERYTHING
 from tests.iceberg import by_hand
 from tests.iceberg.lakes import append, contents, overwrite, rows
@@ -181,15 +182,17 @@ def test_the_wait_for_a_spec_runs_from_when_it_was_last_the_default(gleaner, lak
     assert ids_in(lake) == ({2}, {2})
 
 
-def test_a_spec_goes_though_the_log_is_always_shorter_than_the_wait(gleaner, lake):
+@pytest.mark.parametrize(("commits", "left"), [(1, {1}), (2, {0, 1})])
+def test_a_short_log_lets_a_spec_go_only_if_passes_have_seen_all_of_it(
+    gleaner, lake, commits, left
+):
     table = lake.create(properties={"write.metadata.previous-versions-max": "1"})
     evolve(table, "c")
-    for day, ids in [(0, {0, 1}), (2, {0, 1}), (4, {1})]:
-        for value in range(2):
+    for day, ids in [(0, {0, 1}), (2, {0, 1}), (4, left)]:
+        for value in range(commits):
             append(lake.load(), value)
-        with lake.editing() as metadata:
-            metadata["last-updated-ms"] += day * 86_400_000
-            metadata["metadata-log"][0]["timestamp-ms"] += day * 86_400_000
+            with lake.editing() as metadata:
+                metadata["last-updated-ms"] += day * 86_400_000
         gleaner.collect(lake.store.later(timedelta(days=day)), CLEAN)
         assert ids_in(lake) == (ids, ids)
 
@@ -202,3 +205,13 @@ def test_a_kept_snapshot_without_a_schema_id_keeps_every_schema(gleaner, lake):
         del metadata["snapshots"][0]["schema-id"]
     gleaner.collect(lake.store, CLEAN, *STOPPED)
     assert ids_in(lake) == ({0, 1}, {1})
+
+
+def test_a_large_table_is_listed_after_each_commit_while_a_spec_waits(gleaner, lake):
+    table = lake.create()
+    evolve(table, "c")
+    append(table, 1)
+    enlarge(lake.store, f"{lake.key(table.location())}/data")
+    daemon = gleaner.serve(lake.store, CLEAN, *OFTEN)
+
+    assert "listed_at" not in report_after(daemon, lambda: append(lake.load(), 2))

@@ -45,6 +45,8 @@ pub struct Upkeep {
     pub name: String,
     /// `None` if no write could be relying on it.
     pub last_use: Option<LastUse>,
+    /// When the metadata was written, by the same clock.
+    pub as_of: Timestamp,
 }
 
 /// Until when a write could begin that relies on something.

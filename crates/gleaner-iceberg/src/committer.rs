@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use gleaner_format::{
     Commit, CommitTerms, Committer, Error, Expiry, Recommit, Result, Upkeep, VersionId,
 };
+use gleaner_store::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -21,6 +22,7 @@ impl Committer for LoadedTable {
     async fn upkeep(&self, expiring: &[VersionId]) -> Result<Vec<Upkeep>> {
         let (change, mut upkeep) = (change(self, expiring).await?, Vec::new());
         let (log, metadata) = (&self.handle.warehouse.use_log, &self.file.metadata);
+        let as_of = Timestamp::from_unix_millis(metadata.last_updated_ms);
         for item in change.upkeep() {
             let last_use = match item {
                 Item::Definition(kind, id) => {
@@ -28,7 +30,7 @@ impl Committer for LoadedTable {
                 }
                 Item::Ref(_) | Item::Statistics(_) => None,
             };
-            upkeep.push(Upkeep { name: item.to_string(), last_use });
+            upkeep.push(Upkeep { name: item.to_string(), last_use, as_of });
         }
         Ok(upkeep)
     }

@@ -28,6 +28,10 @@ pub(crate) async fn forecast(collector: &Collector) -> Result<Option<Forecast>> 
         return Ok(None);
     }
     let Stored { gate, gc_state, .. } = Stored::read(collector, TrashScan::IfInDoubt).await?;
+    // A wait for unused schemas goes on only while plans see every commit in the table's log.
+    if !gc_state.unused_since.is_empty() {
+        return Ok(None);
+    }
     let now = collector.now();
     let state = collector.read(&gate).await?;
     let history = state.history().await?;
