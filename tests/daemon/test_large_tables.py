@@ -1,15 +1,12 @@
-"""After a commit, a daemon lists a large table only if something may go, and within an hour.
+"""After a commit, a daemon lists a large table only if something may go, and within an hour."""
 
-Files of no known kind make a table large.
-"""
-
-from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from tests.cloud.idle_tables import FORMATS, data_folder, idle_tables
+from tests.daemon.large_tables import LARGE, enlarge, last_report, report_after
 from tests.harness import actions, recipes
 from tests.harness.clock import SteppingClock
 from tests.harness.daemon import Daemon
@@ -22,31 +19,13 @@ from tests.lance.datasets import Dataset, read, rows
 
 pytestmark = pytest.mark.backends("disk")
 
-LARGE = 5_000
 NO_GRACE = ("--writer-grace", "0s", "--force")
-
-
-def enlarge(store: Store, folder: str, files: int = LARGE) -> None:
-    store.objects.write_all({f"{folder}/notes-{n}.txt": b"x" for n in range(files)})
 
 
 def large_dataset(store: Store) -> Dataset:
     dataset = Dataset(store).churn()
     enlarge(store, f"{dataset.folder}/data")
     return dataset
-
-
-def last_report(daemon: Daemon) -> dict:
-    def of_the_only_table() -> dict | None:
-        return next((it["last_report"] for it in daemon.get("/v1/ledgers").json), None)
-
-    return eventually(of_the_only_table, "a pass")
-
-
-def report_after(daemon: Daemon, change: Callable[[], object]) -> dict:
-    before = last_report(daemon)
-    change()
-    return eventually(lambda: (now := last_report(daemon)) != before and now, "another pass")
 
 
 def report_after_append(daemon: Daemon, dataset: Dataset, branch: str | None = None) -> dict:
@@ -146,6 +125,33 @@ def test_what_a_commit_needs_is_put_back_in_the_same_tick(gleaner, stores, tmp_p
 
     daemon.wait_for_metric("gleaner_restored_objects_total", 1)
     assert read(dataset.open()) == contents
+
+
+def test_damage_that_a_put_back_cannot_mend_is_reported_at_once(gleaner, stores):
+    dataset = large_dataset(stores.empty().with_trash())
+    slow_write = dataset.stage(rows(500))
+    assert gleaner.collect(dataset.store.with_no_orphan_age(), *NO_GRACE).ledger.removed.objects
+    daemon = gleaner.serve(dataset.store, *NO_GRACE, *OFTEN)
+    last_report(daemon)
+    for file in Path(dataset.uri).rglob("*.trashed"):
+        file.unlink()
+
+    dataset.commit(slow_write)
+
+    daemon.wait_for_metric("gleaner_damaged", 1)
+
+
+def test_old_findings_are_dated_on_the_page_and_not_logged_again(gleaner, stores, browser):
+    dataset = large_dataset(stores.empty())
+    gleaner.collect(dataset.store)
+    dataset.store.objects.delete(dataset.manifests()[None, 1])
+    daemon = gleaner.serve(dataset.store, *OFTEN)
+
+    (warning,) = report_after_append(daemon, dataset)["warnings"]
+
+    assert daemon.process.stderr.count(warning) == 1
+    browser.visit(daemon.url)
+    browser.wait_for("body", "files last listed")
 
 
 def test_a_new_fork_and_its_commits_are_listed(gleaner, stores):

@@ -108,12 +108,13 @@ impl Watch {
         Ok(look.has_a_new_lack || !nodes_of(&look.news).is_empty())
     }
 
-    /// Takes the pass lock only if something new lacks what a bin lists.
+    /// Takes the pass lock only if something new lacks what a bin lists. Answers whether the table
+    /// still lacks something then, which only a pass can report.
     pub async fn put_back_if_needed(
         &mut self,
         collector: &Collector,
         options: &PassOptions,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let looking = async {
             let trash = self.read_trash(collector).await?;
             let look = self.look(collector, &trash.bins).await?;
@@ -124,21 +125,21 @@ impl Watch {
         };
         let looked = options.cancel.run_until_cancelled(looking).await;
         let (trash, seen, manifests, lacks) = looked.ok_or(Error::Cancelled)??;
+        let mut is_damaged = false;
         if lacks {
             match planning::put_back(collector, options).await {
-                // What is still missing is not in the trash, and the next pass reports it.
-                Err(error) if error.kind() == Kind::Inspect => {}
+                Err(error) if error.kind() == Kind::Inspect => is_damaged = true,
                 ending => ending?,
             }
         } else if !trash.still_holds(&collector.gate.read().await?) {
             // A pass that had not seen a new node may have removed its objects behind this look.
-            return Ok(());
+            return Ok(false);
         }
         self.seen = seen.into_iter().collect();
         if !manifests.is_empty() && !lacks {
             self.manifests = manifests.into_iter().collect();
         }
-        Ok(())
+        Ok(is_damaged)
     }
 
     async fn look(&self, collector: &Collector, bins: &Bins) -> Result<Look> {

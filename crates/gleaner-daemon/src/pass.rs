@@ -159,7 +159,8 @@ fn log(store: &str, report: &Report) {
         Outcome::Damaged | Outcome::Failed => at!(error),
         _ => at!(info),
     }
-    for warning in &report.warnings {
+    // Those of an earlier listing have been logged, and would look like new events.
+    for warning in report.warnings.iter().filter(|_| report.listed_at.is_none()) {
         tracing::warn!(store, ledger = report.ledger, "{warning}");
     }
 }

@@ -306,15 +306,19 @@ impl Schedule {
         self.trash.has_removal_after(since)
     }
 
-    pub(crate) fn leave_trash_to_a_pass(&mut self) {
+    pub(crate) fn request_pass(&mut self) {
         (self.needs_pass, self.gathers_until) = (true, None);
+    }
+
+    pub(crate) fn leave_trash_to_a_pass(&mut self) {
+        self.request_pass();
         self.trash.suspend_checks();
     }
 
     /// Makes a pass due that purges early. Returns the bytes that it can be expected to free.
     pub(crate) fn request_early_purge(&mut self) -> u64 {
         let Some(bytes) = self.trash.request_early_purge() else { return 0 };
-        (self.needs_pass, self.gathers_until) = (true, None);
+        self.request_pass();
         if self.was_deferred() || self.failures > 0 { 0 } else { bytes }
     }
 

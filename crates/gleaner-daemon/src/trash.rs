@@ -59,8 +59,10 @@ async fn put_back(table: Arc<TableEntry>, mut watch: OwnedMutexGuard<Watch>) {
     let cancel = generation.ended.clone();
     let options = PassOptions { cancel, observer, ..PassOptions::default() };
     let putting_back = Box::pin(watch.put_back_if_needed(collector, &options));
-    if let Err(error) = catch_panic(table.name(), putting_back).await {
-        record_failure(&table, &error);
+    match catch_panic(table.name(), putting_back).await {
+        Ok(is_damaged) if is_damaged => table.schedule.lock().request_pass(),
+        Ok(_) => {}
+        Err(error) => record_failure(&table, &error),
     }
 }
 

@@ -28,6 +28,7 @@ function state(row, { stores, now }) {
   return [
     separated(badges.filter(Boolean), " "),
     !selected && aside("excluded, or left to another shard"),
+    report?.listed_at && aside("files last listed ", moment(report.listed_at, now)),
     progress && aside(progress.phase, progress.total > 0 && ` ${count(progress.done)} of ${count(progress.total)}`),
     hold && aside("The hold", hold.reason && [" (", theirs(hold.reason), ")"], " lapses ", moment(hold.expires_at, now), "."),
     report?.reason && !isExplained && aside(dry_run_damage && "A dry run found: ", theirs(report.reason)),
