@@ -308,9 +308,8 @@ async fn the_period_of_a_slow_slice_runs_from_its_end() {
     assert_all_garbage_goes(&world).await;
 }
 
-/// The delete marker lands on the build's write, while the bin records the write before it.
+/// A delete marker would land on the build's write, while the bin records the write before it.
 #[tokio::test(start_paused = true)]
-#[ignore = "a known leak: the purge leaves that write and its marker"]
 async fn an_object_that_a_failed_leased_build_wrote_again_during_the_plan_goes() {
     let world = world(Scenario::calm(Engine::Fluree, Versioning::On, Writers::Leased, UNDO)).await;
     let (orphan, gate) = (Blob::Leaf(u8::MAX).key(MAIN), process::client(&world));

@@ -215,6 +215,8 @@ impl<'c, 'a> SliceRelease<'c, 'a> {
     }
 
     async fn in_window(&mut self, gate: &GateState) -> Result<(), Interrupt> {
+        self.cx.remover.sweep.has_a_lease_ended =
+            gate.leases_ended() != self.cx.plan.stored.gate.leases_ended();
         let _heads_stay = self.cx.validator.lock_heads().await?;
         self.cx.validator.validate(gate, self.bin.as_ref()).await?;
         self.cx.validator.trim(&mut self.slice);

@@ -42,6 +42,8 @@ pub(crate) struct Sweep<'a> {
     pub(crate) prune_rule: &'a PruneRule,
     /// The volume is full, so a guarded delete cannot pass through the trash.
     pub(crate) is_out_of_space: bool,
+    /// A leased writer has been at work since the plan's listing.
+    pub(crate) has_a_lease_ended: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,12 +70,14 @@ impl Sweep<'_> {
         objects: &[Object],
     ) -> Result<Vec<DeleteOutcome>> {
         let _turn = tokio::time::timeout(TURN_TIMEOUT, self.store.deleting.acquire()).await;
-        let is_unguarded = match self.safety {
+        let needs_recheck = match self.safety {
             Safety::Recoverable => true,
             Safety::Guarded => keeping == Keeping::Marked,
-            Safety::Leased | Safety::Ordered => false,
+            // A marker on a failed build's write would hide it, while the bin has the write before.
+            Safety::Leased => keeping == Keeping::Marked && self.has_a_lease_ended,
+            Safety::Ordered => false,
         };
-        let spared = match is_unguarded && kind != DeleteKind::Trash {
+        let spared = match needs_recheck && kind != DeleteKind::Trash {
             true => self.recheck(objects).await,
             false => vec![None; objects.len()],
         };
