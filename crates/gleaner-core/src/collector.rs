@@ -78,9 +78,7 @@ impl Collector {
 
     /// False once the table has moved or been replaced, so that `found` needs a new collector.
     pub fn is_for(&self, found: &Discovered) -> bool {
-        let (ours, theirs) = (self.info(), found.listed.table.info());
-        (ours.format, &ours.home, &ours.earlier_homes)
-            == (theirs.format, &theirs.home, &theirs.earlier_homes)
+        self.info().has_the_homes_of(found.listed.table.info())
     }
 
     /// See [`Table::heads`].

@@ -12,16 +12,13 @@ use crate::{format::ListedTable, table::Table};
 pub struct Handles(Mutex<Vec<Arc<dyn Table>>>);
 
 impl Handles {
-    /// Gives each of `found` the last call's handle, if that has the same name, format and home.
+    /// Gives each of `found` the last call's handle, if that has the same name, format and homes.
     pub fn reuse(&self, found: impl Iterator<Item = ListedTable>) -> Vec<ListedTable> {
         let mut last = self.0.lock();
         let by_name: HashMap<_, _> = last.iter().map(|it| (&it.info().name, it)).collect();
         let reuse = |listed: ListedTable| {
             let new = listed.table.info();
-            let is_same = |old: &&&Arc<dyn Table>| {
-                (old.info().format, &old.info().home) == (new.format, &new.home)
-            };
-            match by_name.get(&new.name).filter(is_same) {
+            match by_name.get(&new.name).filter(|old| old.info().has_the_homes_of(new)) {
                 Some(old) => ListedTable { table: Arc::clone(old), ..listed },
                 None => listed,
             }

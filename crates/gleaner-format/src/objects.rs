@@ -45,8 +45,8 @@ pub struct Objects {
 pub struct Sharing {
     /// Why no orphan may go.
     pub doubt: Option<Doubt>,
-    /// Their rows may point into any file whose name ends so.
-    pub ending: Option<&'static str>,
+    /// See [`Borrower::endings`](crate::Borrower::endings).
+    pub endings: &'static [&'static str],
     pub lent: Lent,
     pub borrowers: Borrowers,
     /// For the report, such as where the format could not look.

@@ -128,6 +128,12 @@ impl TableInfo {
         format!("{}@{}", self.name, self.format)
     }
 
+    /// Whether a handle on this table serves for `other`, which a later discovery has found.
+    pub fn has_the_homes_of(&self, other: &Self) -> bool {
+        (self.format, &self.home, &self.earlier_homes)
+            == (other.format, &other.home, &other.earlier_homes)
+    }
+
     pub fn goes_by(&self, name: &str) -> bool {
         let is_own = |name| composed(name) == composed(&self.name);
         let is_qualified =

@@ -172,7 +172,7 @@ impl CloneManifests {
         // With managed blobs, a clone's rows may name those of data files that it no longer has.
         let has_managed_blobs = self.summaries().await?.iter().any(|it| it.has_managed_blobs);
         let mut sharing = Sharing {
-            ending: has_managed_blobs.then_some(BLOB_ENDING),
+            endings: if has_managed_blobs { &[BLOB_ENDING] } else { &[] },
             lent: if self.manifests.is_empty() {
                 Lent::Nothing
             } else {

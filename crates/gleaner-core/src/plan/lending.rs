@@ -54,10 +54,10 @@ pub(super) async fn look(collector: &Collector, table: &dyn TableState) -> Resul
         Box::pin(collector.store.discoverer.complete()).await?;
     }
     let in_the_index = collector.borrowed(Purpose::Removal).map(Ok);
-    let (mut borrowed, clones, Sharing { doubt, ending, lent, borrowers, notes }) =
+    let (mut borrowed, clones, Sharing { doubt, endings, lent, borrowers, notes }) =
         futures::try_join!(in_the_index, table.clones(), table.sharing())?;
     borrowed.doubt = doubt;
-    borrowed.endings.extend(ending);
+    borrowed.endings.extend(endings);
     borrowed.notes.extend(notes);
     Ok(Neighbours { borrowed: Some(Arc::new(borrowed)), clones, lent, borrowers })
 }
