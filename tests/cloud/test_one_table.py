@@ -41,6 +41,17 @@ def test_a_table_with_nothing_to_remove_is_read_alone(gleaner, stores, s3_proxy,
     assert not any(tables.folder(1) in target for target in targets(s3_proxy))
 
 
+def test_other_databases_are_not_listed(gleaner, stores, s3_proxy):
+    store = stores.empty()
+    filled(store, dict(idle_tables("paimon", store.url).all_files(1)))
+    filled(store, {f"u{number}.db/notes.txt": b"" for number in range(OTHERS)})
+
+    report = gleaner.collect(store.through(s3_proxy), "--table", "db.t00000")
+
+    assert report.ledger.outcome == "clean"
+    assert not any("/u1.db/" in target for target in targets(s3_proxy))
+
+
 def test_a_catalogs_other_tables_are_not_loaded(gleaner, lake, s3_proxy):
     lake.create()
 

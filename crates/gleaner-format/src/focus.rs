@@ -32,9 +32,10 @@ impl Focus {
             // A Paimon table `db.t` can lie under any folder, even while another format has a `db.t`.
             // Only a database is taken to hold nothing but its tables.
             let may_be_anywhere = name.contains('.') && !name.contains('@');
-            let is_a_database = *folder != Key::root()
+            let is_in_a_database = *folder != Key::root()
                 && (folder.name().ends_with(".db") || is_part_of(name, folder.name()));
-            is_part_of(name, below.name()) || (may_be_anywhere && !is_a_database)
+            let may_hold_any = !is_in_a_database && !below.name().ends_with(".db");
+            is_part_of(name, below.name()) || (may_be_anywhere && may_hold_any)
         });
     }
 
