@@ -51,7 +51,7 @@ impl<'a> Context<'a> {
             trash: collector.trash_paths().trash,
             prune_rule: &*plan.prune_rule,
             is_out_of_space: false,
-            has_a_lease_ended: false,
+            may_be_rewritten: false,
         };
         Self {
             collector,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use futures::FutureExt;
-use gleaner_format::{Commit, CommitTerms, Error, Result, VersionId};
+use gleaner_format::{Commit, CommitTerms, Error, Naming, Result, VersionId};
 use gleaner_store::Removal;
 use tokio::time::{Instant, sleep};
 
@@ -215,8 +215,9 @@ impl<'c, 'a> SliceRelease<'c, 'a> {
     }
 
     async fn in_window(&mut self, gate: &GateState) -> Result<(), Interrupt> {
-        self.cx.remover.sweep.has_a_lease_ended =
-            gate.leases_ended() != self.cx.plan.stored.gate.leases_ended();
+        let has_a_lease_ended = gate.leases_ended() != self.cx.plan.stored.gate.leases_ended();
+        self.cx.remover.sweep.may_be_rewritten =
+            has_a_lease_ended && self.cx.collector.info().naming == Naming::Content;
         let _heads_stay = self.cx.validator.lock_heads().await?;
         self.cx.validator.validate(gate, self.bin.as_ref()).await?;
         self.cx.validator.trim(&mut self.slice);

@@ -42,8 +42,8 @@ pub(crate) struct Sweep<'a> {
     pub(crate) prune_rule: &'a PruneRule,
     /// The volume is full, so a guarded delete cannot pass through the trash.
     pub(crate) is_out_of_space: bool,
-    /// A leased writer has been at work since the plan's listing.
-    pub(crate) has_a_lease_ended: bool,
+    /// A leased build may have written a dead object again since the plan's listing.
+    pub(crate) may_be_rewritten: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +74,7 @@ impl Sweep<'_> {
             Safety::Recoverable => true,
             Safety::Guarded => keeping == Keeping::Marked,
             // A marker on a failed build's write would hide it, while the bin has the write before.
-            Safety::Leased => keeping == Keeping::Marked && self.has_a_lease_ended,
+            Safety::Leased => keeping == Keeping::Marked && self.may_be_rewritten,
             Safety::Ordered => false,
         };
         let spared = match needs_recheck && kind != DeleteKind::Trash {
