@@ -191,8 +191,6 @@ def test_a_short_log_lets_a_spec_go_only_if_passes_have_seen_all_of_it(
     for day, ids in [(0, {0, 1}), (2, {0, 1}), (4, left)]:
         for value in range(commits):
             append(lake.load(), value)
-            with lake.editing() as metadata:
-                metadata["last-updated-ms"] += day * 86_400_000
         gleaner.collect(lake.store.later(timedelta(days=day)), CLEAN)
         assert ids_in(lake) == (ids, ids)
 

@@ -45,16 +45,19 @@ pub struct Upkeep {
     pub name: String,
     /// `None` if no write could be relying on it.
     pub last_use: Option<LastUse>,
-    /// When the metadata was written, by the same clock.
-    pub as_of: Timestamp,
 }
 
 /// Until when a write could begin that relies on something.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum LastUse {
     At(Timestamp),
-    /// The table's log goes back no further than this.
-    Before(Timestamp),
+    /// It is unused in all that the table's log reaches.
+    Before {
+        /// When the oldest of those metadata files was written.
+        start: Timestamp,
+        /// Their names, and that of the current one.
+        files: Vec<String>,
+    },
 }
 
 #[derive(Clone, Copy)]

@@ -6,7 +6,6 @@ use async_trait::async_trait;
 use gleaner_format::{
     Commit, CommitTerms, Committer, Error, Expiry, Recommit, Result, Upkeep, VersionId,
 };
-use gleaner_store::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -21,16 +20,15 @@ use crate::{
 impl Committer for LoadedTable {
     async fn upkeep(&self, expiring: &[VersionId]) -> Result<Vec<Upkeep>> {
         let (change, mut upkeep) = (change(self, expiring).await?, Vec::new());
-        let (log, metadata) = (&self.handle.warehouse.use_log, &self.file.metadata);
-        let as_of = Timestamp::from_unix_millis(metadata.last_updated_ms);
+        let log = &self.handle.warehouse.use_log;
         for item in change.upkeep() {
             let last_use = match item {
                 Item::Definition(kind, id) => {
-                    Some(log.last_use(self.files(), metadata, (kind, id)).await?)
+                    Some(log.last_use(self.files(), &self.file, (kind, id)).await?)
                 }
                 Item::Ref(_) | Item::Statistics(_) => None,
             };
-            upkeep.push(Upkeep { name: item.to_string(), last_use, as_of });
+            upkeep.push(Upkeep { name: item.to_string(), last_use });
         }
         Ok(upkeep)
     }

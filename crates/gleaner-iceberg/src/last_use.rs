@@ -6,10 +6,8 @@ use gleaner_format::{Kind, LastUse, MetadataCache, Result};
 use gleaner_store::Timestamp;
 
 use crate::{
-    excerpt::DefinitionKind,
-    files::Files,
-    metadata::{Metadata, MetadataLogEntry},
-    metadata_file::MetadataFile,
+    excerpt::DefinitionKind, files::Files, metadata::MetadataLogEntry, metadata_file::MetadataFile,
+    names::name_of,
 };
 
 const CACHE_BYTES: u64 = 4 << 20;
@@ -32,18 +30,20 @@ impl UseLog {
     pub(crate) async fn last_use(
         &self,
         files: &Files,
-        current: &Metadata,
+        current: &MetadataFile,
         definition: (DefinitionKind, i64),
     ) -> Result<LastUse> {
-        let mut since = Timestamp::from_unix_millis(current.last_updated_ms);
-        for entry in current.metadata_log.iter().rev() {
+        let mut since = Timestamp::from_unix_millis(current.metadata.last_updated_ms);
+        let mut unused_in = vec![name_of(&current.path).into()];
+        for entry in current.metadata.metadata_log.iter().rev() {
             let Some(inactive) = self.inactive_in(files, entry).await? else { break };
             if !inactive.contains(&definition) {
                 return Ok(LastUse::At(since));
             }
             since = Timestamp::from_unix_millis(entry.timestamp_ms);
+            unused_in.push(name_of(&entry.metadata_file).into());
         }
-        Ok(LastUse::Before(since))
+        Ok(LastUse::Before { start: since, files: unused_in })
     }
 
     /// `None` if the file is absent or cannot be read.

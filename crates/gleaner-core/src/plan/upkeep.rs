@@ -23,9 +23,9 @@ pub(super) async fn due(
     let Some(catalog) = catalog else { return Ok(Vec::new()) };
     let expiring: Vec<_> = nodes.expired().iter().map(|e| e.version.id.clone()).collect();
     let (remembered, mut due) = (std::mem::take(&mut state.unused_since), Vec::new());
-    let last_seen = state.unused_as_of.take();
+    let last_seen = state.unused_in.take();
     let (mut waiting, mut all_due_at) = (Vec::new(), now);
-    for Upkeep { name, last_use, as_of } in catalog.committer.upkeep(&expiring).await? {
+    for Upkeep { name, last_use } in catalog.committer.upkeep(&expiring).await? {
         // No other kind of writer is at work during a window.
         let Some(last_use) = last_use.filter(|_| policy.writers == Writers::Unknown) else {
             due.push(name);
@@ -33,13 +33,15 @@ pub(super) async fn due(
         };
         // A busy table's log is shorter than the wait, so the time is remembered. But in commits that
         // no pass has seen, the table may have gone back to it for a while.
-        let since = match last_use {
-            LastUse::At(at) => at,
-            LastUse::Before(bound) if Some(bound) > last_seen => bound,
-            LastUse::Before(bound) => remembered.get(&name).map_or(bound, |at| bound.min(*at)),
+        let since = match (last_use, remembered.get(&name)) {
+            (LastUse::At(at), _) | (LastUse::Before { start: at, .. }, None) => at,
+            (LastUse::Before { files, .. }, Some(at)) => {
+                let has_seen_all = last_seen.as_ref().is_some_and(|seen| files.contains(seen));
+                if has_seen_all { *at } else { now }
+            }
         };
         state.unused_since.insert(name.clone(), since);
-        state.unused_as_of = Some(as_of);
+        state.unused_in = Some(catalog.metadata_file.name().into());
         let until = since + policy.longest_doubt();
         all_due_at = all_due_at.max(until);
         if until <= now { due.push(name) } else { waiting.push(name) }

@@ -36,9 +36,9 @@ pub(crate) struct GcState {
     /// By its name, when each [`gleaner_format::Upkeep`] was last open to new writes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) unused_since: BTreeMap<String, Timestamp>,
-    /// When the metadata was written in which those were last seen to be unused.
+    /// The name of the metadata file in which those were last seen to be unused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) unused_as_of: Option<Timestamp>,
+    pub(crate) unused_in: Option<String>,
     /// `None` until a pass has searched the trash for files that have no record.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) trash: Option<TrashIndex>,
