@@ -153,7 +153,9 @@ def _day(format: str, tables: int, settings: Settings) -> Iterator[Figure]:
 
 def _memory(format: str, settings: Settings) -> Iterator[Figure]:
     files = partial(idle_files, format, 10_000, versions=10)
-    with _serving(settings, files, 10_000, "--keep", "10", "--interval", "1s") as served:
+    options = ("--keep", "10", "--no-orphans", "--interval", "1s")
+    with _serving(settings, files, 10_000, *options) as served:
+        assert not served.daemon.metric("gleaner_trash_bytes"), "a table with a removal is not idle"
         served.next_ticks(_TICKS)
         peak = memory(served.daemon.process.pid, "VmHWM")
     title = f"10,000 idle tables of ten versions, {format}: memory"
