@@ -23,12 +23,12 @@ from tests.cloud.test_copies import (
     magnify,
 )
 from tests.cloud.test_entra_id import write_certificate
-from tests.fluree.processes import with_hosts
 from tests.harness.aws import limited_to
 from tests.harness.backends import Stores, unique_name
 from tests.harness.cloud_rules import enforce_s3_rules
 from tests.harness.gleaner import Exit, Gleaner
 from tests.harness.google import GoogleBucket
+from tests.harness.hosts import with_hosts
 from tests.harness.http import LOOPBACK, Reply
 from tests.harness.objects import JUST_NOW
 from tests.harness.proxy import Proxy, Request, s3_error

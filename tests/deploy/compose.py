@@ -15,9 +15,10 @@ from pathlib import Path
 from tests.deploy.files import DEPLOY, Document, relocate
 from tests.deploy.tools import find_tool
 from tests.harness.environment import REPOSITORY
+from tests.harness.hosts import lookups_in
 from tests.harness.http import LOOPBACK, free_port
 from tests.harness.process import Process, start_process
-from tests.harness.programs import cached_install, find_program, unpack_from_debian
+from tests.harness.programs import find_program
 from tests.harness.waiting import eventually
 
 _GLEANERS_IMAGE = "deploy/Dockerfile"
@@ -90,8 +91,7 @@ class Stack(ExitStack):
         variables = {key: relocate(value, moves) for key, value in given.items()}
         variables["TMPDIR"] = str(self._folder)
         if any(f"//{alias}:" in value for alias in self._aliases for value in given.values()):
-            (nss,) = cached_install("libnss-wrapper", unpack_from_debian).rglob("libnss_wrapper.so")
-            variables |= {"LD_PRELOAD": str(nss), "NSS_WRAPPER_HOSTS": f"{self._folder}/hosts"}
+            variables |= lookups_in(Path(self._folder, "hosts"))
         return self.enter_context(start_process([self._find(program), *arguments], variables))
 
     def url(self, in_network: str) -> str:

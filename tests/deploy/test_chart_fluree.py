@@ -8,9 +8,10 @@ import pytest
 from tests.deploy.files import Document
 from tests.deploy.helm import render
 from tests.deploy.pods import FLUREE_TOKEN, Pod, served_by
-from tests.fluree.processes import INFO, SNAPSHOT, state_of, with_hosts
+from tests.fluree.processes import INFO, SNAPSHOT, state_of
 from tests.harness import actions, recipes
 from tests.harness.gleaner import HEADS_ONLY, NO_GRACE, Exit
+from tests.harness.hosts import with_hosts
 from tests.harness.oracle import Oracle
 from tests.harness.recipes import MAIN
 

@@ -13,10 +13,11 @@ from tests.deploy.files import DASHBOARD, REINDEX_JOB, SIDECAR, documents, of_ki
 from tests.deploy.helm import render, sidecar_values
 from tests.deploy.pods import EAGER, Pod, pod_template, store_of
 from tests.deploy.tools import find_tool, libraries_of
-from tests.fluree.processes import Imitation, state_of, with_hosts
+from tests.fluree.processes import Imitation, state_of
 from tests.harness import actions, recipes
 from tests.harness.daemon import Daemon
 from tests.harness.gleaner import Gleaner
+from tests.harness.hosts import with_hosts
 from tests.harness.http import LOOPBACK
 from tests.harness.oracle import Oracle
 from tests.harness.store import Store

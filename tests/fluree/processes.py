@@ -8,12 +8,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from tests.harness.http import LOOPBACK
-from tests.harness.programs import cached_install, unpack_from_debian
 from tests.harness.store import Store
 
 SNAPSHOT = "/v1/fluree/nameservice/snapshot"
@@ -96,10 +94,3 @@ def start_imitation(state: State, address: str = LOOPBACK, port: int = 0) -> Ite
         finally:
             process.reachable.set()
             process.shutdown()
-
-
-def with_hosts(store: Store, hosts: Path) -> Store:
-    """gleaner looks names up in that file, by Debian's nss_wrapper."""
-    (library,) = cached_install("libnss-wrapper", unpack_from_debian).rglob("libnss_wrapper.so")
-    preload = " ".join(filter(None, [store.variables.get("LD_PRELOAD"), str(library)]))
-    return store.with_variables(LD_PRELOAD=preload, NSS_WRAPPER_HOSTS=str(hosts))

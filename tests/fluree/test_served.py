@@ -5,9 +5,10 @@ from datetime import timedelta
 
 import pytest
 
-from tests.fluree.processes import INFO, state_of, with_hosts
+from tests.fluree.processes import INFO, state_of
 from tests.harness import actions, recipes
 from tests.harness.gleaner import HEADS_ONLY, NO_GRACE, OFTEN, Exit
+from tests.harness.hosts import with_hosts
 from tests.harness.http import refusing_url
 from tests.harness.oracle import Oracle
 from tests.harness.recipes import DEV, LEDGER, MAIN
