@@ -100,11 +100,15 @@ def _after_a_commit(settings: Settings, format: str) -> Iterator[Figure]:
 
             return min(once() for _ in range(settings.runs or 3))
 
+        def request_a_pass(name: str) -> None:
+            assert daemon.run_pass(ledger=name).expired == 0
+
         wait_for_logged_passes(daemon, 1)
         first = time.clock_gettime(clock)
         scheduled = least_cpu(lambda: follow_a_commit(daemon, commit))
         (table,) = daemon.get("/v1/ledgers").json
-        requested = least_cpu(lambda: daemon.run_pass(ledger=table["ledger"]))
+        assert not daemon.metric("gleaner_passes_total", outcome="collected")
+        requested = least_cpu(lambda: request_a_pass(table["ledger"]))
 
     def share(seconds: float) -> str:
         return f"{seconds:.3f} s of CPU, {seconds / first:.0%} of the first pass's {first:.2f} s"
