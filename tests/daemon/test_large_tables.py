@@ -19,7 +19,7 @@ from tests.lance.datasets import Dataset, read, rows
 
 pytestmark = pytest.mark.backends("disk")
 
-NO_GRACE = ("--writer-grace", "0s", "--force")
+NO_WRITER_GRACE = ("--writer-grace", "0s", "--force")
 
 
 def large_dataset(store: Store) -> Dataset:
@@ -59,7 +59,9 @@ def is_a_head(key: str) -> bool:
 
 def test_a_commit_that_expires_a_version_is_followed_by_its_removal(gleaner, stores):
     dataset = large_dataset(stores.empty())
-    daemon = gleaner.serve(dataset.store, "--keep", "4", "--min-age", "0s", *NO_GRACE, *OFTEN)
+    daemon = gleaner.serve(
+        dataset.store, "--keep", "4", "--min-age", "0s", *NO_WRITER_GRACE, *OFTEN
+    )
     assert "listed_at" in report_after_append(daemon, dataset)
 
     assert report_after_append(daemon, dataset)["versions"] == {"kept": 4, "expired": 1}
@@ -69,7 +71,7 @@ def test_a_commit_that_expires_a_version_is_followed_by_its_removal(gleaner, sto
 
 def test_a_version_that_has_to_wait_goes_when_it_comes_of_age(gleaner, stores, tmp_path):
     dataset, clock = large_dataset(stores.empty()), SteppingClock(tmp_path / "clock", True)
-    options = ("--keep", "3", "--min-age", "30m", *NO_GRACE, *OFTEN)
+    options = ("--keep", "3", "--min-age", "30m", *NO_WRITER_GRACE, *OFTEN)
     daemon = gleaner.serve(dataset.store.with_variables(**clock.variables), *options)
     assert "listed_at" in report_after_append(daemon, dataset)
 
@@ -114,7 +116,7 @@ def test_what_a_commit_needs_is_put_back_in_the_same_tick(gleaner, stores, tmp_p
     late_commit = store.objects.take(store.keys - before.keys())
     filled(store, before)
     assert gleaner.collect(store, *HEADS_ONLY).ledger.expired == 2
-    options = ("--keep", "9", *NO_GRACE, "--interval", "10m")
+    options = ("--keep", "9", *NO_WRITER_GRACE, "--interval", "10m")
     daemon = gleaner.serve(store.with_variables(**clock.variables), *options)
 
     def commit_and_tick() -> None:
@@ -130,8 +132,10 @@ def test_what_a_commit_needs_is_put_back_in_the_same_tick(gleaner, stores, tmp_p
 def test_damage_that_a_put_back_cannot_mend_is_reported_at_once(gleaner, stores):
     dataset = large_dataset(stores.empty().with_trash())
     slow_write = dataset.stage(rows(500))
-    assert gleaner.collect(dataset.store.with_no_orphan_age(), *NO_GRACE).ledger.removed.objects
-    daemon = gleaner.serve(dataset.store, *NO_GRACE, *OFTEN)
+    assert gleaner.collect(
+        dataset.store.with_no_orphan_age(), *NO_WRITER_GRACE
+    ).ledger.removed.objects
+    daemon = gleaner.serve(dataset.store, *NO_WRITER_GRACE, *OFTEN)
     last_report(daemon)
     for file in Path(dataset.uri).rglob("*.trashed"):
         file.unlink()

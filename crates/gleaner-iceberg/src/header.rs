@@ -77,8 +77,7 @@ impl HeaderCache {
         files: &Files,
         listed: Vec<&'a Object>,
     ) -> Result<Vec<(&'a Object, Arc<Header>)>> {
-        let headers = join_buffered(listed.iter().map(|file| self.read(files, file)));
-        let headers = headers.await;
+        let headers = join_buffered(listed.iter().map(|file| self.read(files, file))).await;
         listed.into_iter().zip(headers).map(|(file, header)| Ok((file, header?))).collect()
     }
 
